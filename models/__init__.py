@@ -1,0 +1,1 @@
+"""Real models for the tests, the benchmark and the examples."""
