@@ -1,6 +1,7 @@
 """Downloads or exports real models into ~/.cache/onnx_jax/models, or into $ONNX_JAX_MODELS."""
 
 import argparse
+import os
 import sys
 
 from models.zoo import select
@@ -16,6 +17,7 @@ def main() -> None:
     except ValueError as error:
         parser.error(str(error))
 
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     failures = []
     for entry in entries:
         try:

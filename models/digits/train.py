@@ -1,7 +1,7 @@
 """Trains the small convolutional network in digits.onnx: `python -m models.digits.train`.
 
 The data is scikit-learn's copy of "Optical Recognition of Handwritten Digits" by E. Alpaydin and
-C. Kaynak (UCI Machine Learning Repository, CC BY 4.0): 1,797 images of 8 x 8 pixels.
+C. Kaynak (UCI Machine Learning Repository): 1,797 images of 8 x 8 pixels.
 """
 
 from pathlib import Path

@@ -11,7 +11,7 @@ ZOO = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES}
 
 def select(patterns: list[str]) -> list[Entry]:
     """The entries with these names. A name may have wildcards, as in `light_*`."""
-    selected = {}
+    selected: dict[str, Entry] = {}
     for pattern in patterns:
         matches = {name: entry for name, entry in ZOO.items() if fnmatchcase(name, pattern)}
         if not matches:

@@ -13,7 +13,7 @@ from models.zoo.exporting import BATCH_AND_SEQUENCE, export, pretrained
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS, KEY_HEADS, HEAD_SIZE = 30, 3, 64
-CACHES = [f"{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
+CACHES = [f"{layer}.{part}" for part in ("key", "value") for layer in range(LAYERS)]
 # "Tell me a long story about a lighthouse.", in the model's chat template.
 PROMPT = [1, 4093, 198, 31530, 549, 253, 986, 1977, 563, 253, 33059, 30, 2, 198, 1, 520, 9531, 198]
 
@@ -42,9 +42,10 @@ def in_plain_operators(path: Path) -> None:
 
         def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             ids, mask, positions, *past = tensors
-            cache = DynamicCache(zip(past[::2], past[1::2]))
+            cache = DynamicCache(zip(past[:LAYERS], past[LAYERS:]))
             logits = self.model(ids, mask, positions, cache).logits
-            return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+            keys, values = zip(*((layer.keys, layer.values) for layer in cache.layers))
+            return logits, *keys, *values
 
     inputs = {
         "input_ids": BATCH_AND_SEQUENCE,

@@ -34,8 +34,8 @@ def revive(name: str, path: Path) -> None:
     rng = np.random.default_rng(0)
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
     [image] = (value for value in graph.input if value.name not in constants)
-    for value in (image, *graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    for declared in (image, *graph.output):
+        declared.type.tensor_type.shape.dim[0].dim_param = "batch"
 
     shapes = {name: value.shape for name, value in constants.items() if value.dtype == np.float32}
     for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:

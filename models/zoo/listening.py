@@ -109,5 +109,6 @@ ENTRIES = [
         transcript,
         {"input_ids": BATCH_AND_SEQUENCE, "encoder_hidden_states": BATCH},
         {"logits": BATCH_AND_SEQUENCE},
+        dynamo=True,  # The older exporter lacks an operator that its causal mask uses.
     ),
 ]

@@ -31,7 +31,8 @@ def mlp_layers() -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def mlp(path: Path) -> None:
-    nodes, weights, value = [], [], "x"
+    weights: list[onnx.TensorProto] = []
+    nodes, value = [], "x"
     for index, (weight, bias) in enumerate(mlp_layers()):
         names = [f"weight{index}", f"bias{index}"]
         weights += map(numpy_helper.from_array, (weight, bias), names)

@@ -9,7 +9,7 @@ from models.zoo import samples
 from models.zoo.entry import Entry
 from models.zoo.exporting import BATCH, Network, exported, pretrained, untrained
 
-TIMM_RENAMES = [
+TIMM_RENAMES: list[tuple[str, Any]] = [
     (r"model\.conv1", "model.embedder.embedder.convolution"),
     (r"model\.bn1", "model.embedder.embedder.normalization"),
     (r"model\.layer(\d)", lambda match: f"model.encoder.stages.{int(match[1]) - 1}.layers"),

@@ -1,0 +1,1 @@
+"""Times onnx_jax beside other runtimes: `python -m benchmarks --help`."""
