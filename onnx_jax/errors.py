@@ -1,0 +1,34 @@
+"""Everything that onnx_jax raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """The base of all errors of onnx_jax."""
+
+
+class ModelError(Error):
+    """The file is not a valid ONNX model."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses something that onnx_jax doesn't have."""
+
+
+class InputError(Error):
+    """An argument is not what the model takes."""
+
+
+class DynamicShapeError(Error):
+    """A shape depends on data, and a JAX transformation hides that data."""
+
+
+class NodeError(ModelError, InputError):
+    """A node's operands don't fit. Either the file or the sizes of the inputs are at fault."""
+
+
+def suggestion(name: object, choices: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the choices nearest to a mistyped name."""
+    nearest = difflib.get_close_matches(str(name), list(choices))
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""

@@ -1,0 +1,1 @@
+"""Reading, checking and saving: the only place that touches protobuf."""

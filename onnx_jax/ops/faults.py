@@ -1,0 +1,90 @@
+"""Checks on data, such as index ranges, inside a compiled program.
+
+XLA can't raise, so a program returns a report of its first fault beside its outputs. The caller
+raises from it or, where a transformation hides it, makes the outputs visibly invalid.
+"""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from onnx_jax.errors import InputError
+from onnx_jax.ops.scope import scope
+from onnx_jax.ops.values import Tensor, is_known
+
+NO_FAULT = np.zeros(2, np.int32)
+"""A report is a message's number, from 1, and the offending value. The number is negative if the
+node has marked the bad elements itself."""
+
+_INT32 = np.iinfo(np.int32)
+
+
+@dataclass
+class Faults:
+    messages: list[str] = field(default_factory=list)
+    reports: list[Tensor] = field(default_factory=list)
+
+    def report(self) -> Tensor:
+        return functools.reduce(first, self.reports) if self.reports else NO_FAULT
+
+
+def first(earlier: Tensor, later: Tensor) -> Tensor:
+    return jnp.where(earlier[0] != 0, earlier, later)
+
+
+_faults: ContextVar[Faults] = ContextVar("faults")
+
+
+@contextmanager
+def collecting(*, nested: bool = False) -> Iterator[Faults]:
+    """Gathers the checks made inside. A `lax` body nests, and hands its report to `forward`."""
+    faults = Faults(_faults.get().messages) if nested else Faults()
+    token = _faults.set(faults)
+    try:
+        yield faults
+    finally:
+        _faults.reset(token)
+
+
+def forward(report: Tensor) -> None:
+    """Takes over a report from a `lax` body."""
+    if _faults.get().messages:
+        _faults.get().reports.append(report)
+
+
+def require(valid: Tensor, values: Tensor, message: str, *, marked: bool = False) -> None:
+    """Makes it an `InputError`, which shows one of the integer `values`, unless all are `valid`."""
+    message = f"{scope().label}: {message}"
+    if is_known(valid):
+        if not valid.all():
+            raise InputError(f"{message}; got {np.broadcast_to(values, valid.shape)[~valid][0]}.")
+    elif valid.size != 0:
+        faults = _faults.get()
+        faults.messages.append(message)
+        shown = jnp.clip(values.astype(jnp.float64), _INT32.min + 1, _INT32.max).astype(jnp.int32)
+        worst = jnp.where(valid, _INT32.min, shown).max()
+        number = np.int32(-len(faults.messages) if marked else len(faults.messages))
+        faults.reports.append(jnp.stack([jnp.where(worst == _INT32.min, 0, number), worst]))
+
+
+def raise_from(report: np.ndarray, messages: list[str]) -> None:
+    number, value = report
+    if number:
+        got = "a value beyond 32 bits" if abs(value) == _INT32.max else value
+        raise InputError(f"{messages[abs(number) - 1]}; got {got}.")
+
+
+def invalidated(x: Array, faulty: Array) -> Array:
+    """`x`, but NaN or the type's extreme if `faulty`, unless a NaN shows the fault already."""
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        return jnp.where(faulty & ~jnp.isnan(x).any(), np.array(np.nan).astype(x.dtype), x)
+    if x.dtype == bool:
+        return x & ~faulty
+    bounds = jnp.iinfo(x.dtype)
+    return jnp.where(faulty, np.array(bounds.min or bounds.max, x.dtype), x)

@@ -1,0 +1,104 @@
+"""Helpers for values that are NumPy arrays when they are known and JAX arrays when not."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+from jax import Array
+
+Tensor = Any
+"""A JAX or a NumPy array."""
+
+Ints = np.ndarray | Sequence[int]
+"""Integers from an attribute or from a static input."""
+
+
+class NeedsHost(Exception):
+    """The node can't be part of a compiled program, and must run between two of them."""
+
+
+class NeedsValue(NeedsHost):
+    """The node can be traced once one of its inputs is known."""
+
+    def __init__(self, value: Array) -> None:
+        self.value = value
+
+
+def concrete(x: Tensor) -> np.ndarray:
+    """The data of `x`, with no gradient. Asking for it while tracing makes the node a host node."""
+    if isinstance(x, jax.core.Tracer):
+        x = x.to_concrete_value()
+        if x is None:
+            raise NeedsHost
+    return np.asarray(x)
+
+
+def static(x: Tensor) -> np.ndarray:
+    """The data of a `peek` input. If it isn't known yet, the node is traced again when it is."""
+    try:
+        return concrete(x)
+    except NeedsHost:
+        raise NeedsValue(x) from None
+
+
+def is_known(x: Any) -> bool:
+    return isinstance(x, np.ndarray | np.generic)
+
+
+def is_text(x: Any) -> bool:
+    """Strings are object arrays, but so are the symbolic dimensions of an export."""
+    return is_known(x) and x.dtype == object and (x.size == 0 or isinstance(x.flat[0], str))
+
+
+def namespace(*tensors: Tensor) -> Any:
+    """`jax.numpy` if any of the tensors is a JAX array, or else `numpy`."""
+    return jnp if any(isinstance(tensor, jax.Array) for tensor in tensors) else np
+
+
+def as_jax(x: Tensor) -> Array:
+    if is_text(x):
+        raise NeedsHost
+    if is_known(x) and x.dtype == object:
+        return jnp.stack([jnp.asarray(size, jnp.int64) for size in x.flat]).reshape(x.shape)
+    return jnp.asarray(x)
+
+
+def ints(values: Ints) -> list[Any]:
+    """A list of Python integers, or of symbolic dimensions in an export."""
+    return values.ravel().tolist() if isinstance(values, np.ndarray | np.generic) else list(values)
+
+
+def sizes_array(sizes: Any) -> np.ndarray:
+    """Dimensions as a known int64 value."""
+    array = np.array(sizes, object)
+    return array if any(map(jax.export.is_symbolic_dim, array.flat)) else array.astype(np.int64)
+
+
+def to_dtype(element_type: int) -> np.dtype:
+    """The NumPy type for a `TensorProto.DataType` number."""
+    if element_type not in onnx.helper.get_all_tensor_dtypes():
+        raise ValueError(f"{element_type} is not an ONNX element type")
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+
+
+def is_float(x: Tensor) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.floating)
+
+
+def widened(x: Array) -> Array:
+    """A float array in at least float32, for arithmetic that accumulates."""
+    return x.astype(jnp.float32) if is_float(x) and x.dtype.itemsize < 4 else x
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis {axis} is out of range for rank {rank}")
+    return int(axis) % rank
+
+
+def per_channel(values: Array, rank: int, channel_axis: int = 1) -> Array:
+    """One value a channel, shaped to broadcast against data of the given rank."""
+    return values.reshape(-1, *[1] * (rank - 1 - channel_axis % rank))

@@ -1,0 +1,1 @@
+"""From a graph and its inputs' shapes to compiled programs."""

@@ -1,0 +1,136 @@
+"""One XLA program: a static graph, traced once and compiled on first use."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Var, jaxprs_in_params
+
+from onnx_jax import limits
+from onnx_jax.files.model_file import to_device
+from onnx_jax.ops import faults
+from onnx_jax.ops.scope import within
+from onnx_jax.specs import StaticGraph, placeholder
+from onnx_jax.tracing.interpreter import Interpreter
+from onnx_jax.tracing.split import Recipes, Trace
+from onnx_jax.tracing.weights import Weights
+
+Randomness = tuple[jax.Array | None, tuple[Any, ...]]
+"""The caller's key, and the counters of the loops that run on the host around a program."""
+
+
+class Program:
+    def __init__(
+        self,
+        graph: StaticGraph,
+        interpreter: Interpreter,
+        weights: Collection[str],
+        constants: Mapping[str, jax.Array],
+        randomness: Any,
+        recipes: Recipes,
+    ) -> None:
+        arguments = graph.arguments
+        stored = [name for name in arguments if name in weights or name in constants]
+        self.inputs = [name for name in arguments if name not in weights and name not in constants]
+        self.outputs = graph.outputs
+        self.messages: list[str] = []
+
+        def run(stored_values: list[Any], inputs: list[Any], randomness: Randomness) -> Any:
+            values = dict(zip(stored, stored_values)) | dict(zip(self.inputs, inputs))
+            rng, iterations = randomness
+            with faults.collecting() as found, within(rng=rng, iterations=iterations):
+                values = interpreter.run(graph, values)
+            self.messages = found.messages
+            report = found.report() if found.reports else None
+            return [values[name] for name in graph.outputs], report
+
+        specs = (
+            [placeholder(graph.specs[name]) for name in part] for part in (stored, self.inputs)
+        )
+        closed, results = jax.make_jaxpr(run, return_shape=True)(*specs, randomness)
+        self._trace = trace = Trace(closed)
+        self._results = jax.tree.structure(results)
+        self._recipes = recipes
+        variables = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(closed.in_avals) :]
+        self._stored: dict[Var, str] = dict(zip(variables, stored))
+        self._input_vars = variables[len(stored) :]
+        self._constants = {name: constants[name] for name in stored if name in constants}
+        # Tables that operators build become arguments too: embedded, they cost several copies.
+        for var in [var for var, x in trace.constants.items() if np.size(x) > limits.KNOWN_SIZE]:
+            self._stored[var] = name = f"#{recipes.number(object())}"
+            self._constants[name] = to_device(trace.constants.pop(var))
+        self.wide = _has_64_bits(trace.jaxpr)
+
+    def __call__(
+        self, weights: Weights, values: Mapping[str, Any], randomness: Randomness
+    ) -> tuple[list[Any], jax.Array | None]:
+        """The outputs, and the report of faults if the program checks for any."""
+        inputs = [values[name] for name in self.inputs]
+        with jax.enable_x64(True) if self.wide else nullcontext():
+            if self.wide:  # Under vmap, JAX would narrow a NumPy array that isn't batched.
+                inputs = jax.tree.map(lambda x: jax.numpy.asarray(x, x.dtype), inputs)
+            if weights.preparable:
+                return self.forward(self.prepared(weights), inputs, randomness)
+            return self.whole(self._stored_arrays(weights, self._stored), inputs, randomness)
+
+    @cached_property
+    def whole(self) -> Callable[..., Any]:
+        """The program with `prepare` inside it, for weights that are traced or change."""
+        return self._compile(list(self._stored))
+
+    @cached_property
+    def forward(self) -> Callable[..., Any]:
+        return self._compile(list(self._preparable))
+
+    def prepared(self, weights: Weights) -> list[jax.Array]:
+        """The first argument of `forward`, computed once for each set of weights."""
+        if (prepared := weights.by_program.get(self)) is None:
+            ready = {var: weights.by_recipe.get(number) for var, number in self._preparable.items()}
+            plain = [var for var in ready if var in self._stored]
+            ready.update(zip(plain, self._stored_arrays(weights, plain)))
+            if missing := [var for var, array in ready.items() if array is None]:
+                for var, array in zip(missing, self._prepare(weights, missing)):
+                    ready[var] = weights.by_recipe[self._preparable[var]] = array
+            prepared = weights.by_program[self] = [array for array in ready.values()]  # type: ignore[misc]
+        return prepared
+
+    def _prepare(self, weights: Weights, wanted: Sequence[Var]) -> list[jax.Array]:
+        key = tuple(wanted)
+        if key not in self._preparers:
+            self._preparers[key] = jax.jit(self._trace.function(list(self._stored), wanted))
+        # Outside any transformation that is running, so that no tracer is cached.
+        with jax.core.eval_context(), jax.enable_x64(True):
+            return self._preparers[key](*self._stored_arrays(weights, self._stored))
+
+    @cached_property
+    def _preparers(self) -> dict[tuple[Var, ...], Callable[..., Any]]:
+        return {}
+
+    @cached_property
+    def _preparable(self) -> dict[Var, int]:
+        return self._trace.preparable(self._stored, self._recipes)
+
+    def _stored_arrays(self, weights: Weights, variables: Collection[Var]) -> list[Any]:
+        names = (self._stored[var] for var in variables)
+        return [self._constants[n] if n in self._constants else weights.arrays[n] for n in names]
+
+    def _compile(self, stored: list[Var]) -> Callable[..., Any]:
+        flat = self._trace.function([*stored, *self._input_vars], self._trace.jaxpr.outvars)
+        results = self._results
+
+        def onnx_model(*arguments: Any) -> Any:
+            return jax.tree.unflatten(results, flat(*jax.tree.leaves(arguments)))
+
+        return jax.jit(onnx_model)
+
+
+def _has_64_bits(jaxpr: Any) -> bool:
+    """Whether to run with x64 on. Leaving it alone saves a microsecond or two on each call."""
+    variables = [*jaxpr.invars, *jaxpr.outvars, *(v for eqn in jaxpr.eqns for v in eqn.outvars)]
+    inner = (each for eqn in jaxpr.eqns for each in jaxprs_in_params(eqn.params))
+    wide = ("int64", "uint64", "float64", "complex128")
+    found = any(getattr(var.aval, "dtype", None) in wide for var in variables)
+    return found or any(map(_has_64_bits, inner))

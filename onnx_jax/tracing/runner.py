@@ -1,0 +1,121 @@
+"""Runs a plan: each stage's program, then its host nodes, then the rest."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from onnx_jax import limits
+from onnx_jax.calls import call
+from onnx_jax.errors import DynamicShapeError
+from onnx_jax.graph import Graph, Node
+from onnx_jax.kernels.target import Precision, Target, tracing_for
+from onnx_jax.ops import faults
+from onnx_jax.ops.scope import scope, within
+from onnx_jax.ops.values import NeedsHost, concrete
+from onnx_jax.specs import HOST, Known, spec_of
+from onnx_jax.tracing.program import Randomness
+from onnx_jax.tracing.specialize import Need
+from onnx_jax.tracing.stages import Plan, Planner, Stage
+from onnx_jax.tracing.weights import Weights
+
+
+class Runner:
+    """Holds a model's compiled stages, for every set of its weights."""
+
+    def __init__(self, precision: Precision, optimize: bool) -> None:
+        self._precision = precision
+        self._stage = lru_cache(limits.CACHED_STAGES)(Planner(optimize).stage)
+
+    def run(
+        self, plan: Plan, values: dict[str, Any], weights: Weights, randomness: Randomness
+    ) -> list[Any]:
+        """The plan's outputs. `values` has its inputs, and collects what the stages make."""
+        outputs, remaining = plan.graph.outputs, plan
+        hidden_reports: list[jax.Array] = []
+        while True:
+            stage = self.stage(remaining, values, weights.platform, randomness)
+            if program := stage.program:
+                results, report = program(weights, values, randomness)
+                values.update(zip(program.outputs, results))
+                if report is not None:
+                    _check(report, program.messages, hidden_reports)
+            values.update(stage.constants)
+            for node in stage.on_host:
+                with faults.collecting() as found:
+                    values.update(self._call_on_host(node, stage, values, weights, randomness))
+                    _check(found.report(), found.messages, hidden_reports)
+            if not stage.rest:
+                break
+            remaining = stage.rest
+        results = [values[name] if name in values else weights.arrays[name] for name in outputs]
+        return _invalidated(results, hidden_reports) if hidden_reports else results
+
+    def stage(
+        self, plan: Plan, values: Mapping[str, Any], platform: str, randomness: Randomness
+    ) -> Stage:
+        """The plan's next stage for these values."""
+        signature = [spec_of(values[name]) for name in plan.graph.inputs]
+        signature += [_reveal(need, values) for need in plan.needs]
+        rng, iterations = randomness
+        random = spec_of(rng), len(iterations)
+        return self._stage(plan, tuple(signature), random, Target(platform, self._precision))
+
+    def _call_on_host(
+        self,
+        node: Node,
+        stage: Stage,
+        values: Mapping[str, Any],
+        weights: Weights,
+        randomness: Randomness,
+    ) -> dict[str, Any]:
+        def run_subgraph(graph: Graph, given: dict[str, Any]) -> list[Any]:
+            return self.run(stage.subgraphs[graph], given, weights, (rng, scope().iterations))
+
+        rng, iterations = randomness
+        reads = {
+            name: values[name] if name in values else weights.arrays[name] for name in node.reads
+        }
+        try:
+            if node.operator.folds and HOST in map(spec_of, reads.values()):
+                reads = jax.tree.map(concrete, reads)
+            with (
+                tracing_for(Target(weights.platform, self._precision)),
+                within(rng=rng, iterations=iterations),
+            ):
+                return call(node, reads, run_subgraph, traced=False)
+        except NeedsHost:
+            raise _dynamic_shape_error(node, "its inputs") from None
+
+
+def _reveal(need: Need, values: Mapping[str, Any]) -> Known:
+    try:
+        return Known(concrete(values[need.name]))
+    except NeedsHost:
+        raise _dynamic_shape_error(need.node, repr(need.name.removesuffix("#given"))) from None
+
+
+def _dynamic_shape_error(node: Node, source: str) -> DynamicShapeError:
+    return DynamicShapeError(
+        f"{node.label} needs the data of {source}, which jit, vmap, scan and checkpoint hide: "
+        "a shape depends on it, or the node runs on the host.\n"
+        "Call the model directly (jax.grad works), fix the input behind it with model.bind(...), "
+        "or cut the graph before the node with load(..., outputs=[...])."
+    )
+
+
+def _check(report: Any, messages: list[str], hidden_reports: list[jax.Array]) -> None:
+    if isinstance(report, jax.core.Tracer):
+        hidden_reports.append(report)
+    else:
+        faults.raise_from(np.asarray(report), messages)
+
+
+def _invalidated(results: list[Any], reports: list[jax.Array]) -> list[Any]:
+    with jax.enable_x64(True):
+        faulty = (jax.numpy.stack(reports)[:, 0] > 0).any()
+        return jax.tree.map(
+            lambda x: faults.invalidated(x, faulty) if isinstance(x, jax.Array) else x, results
+        )

@@ -1,0 +1,250 @@
+"""Walks a graph with its inputs' shapes, and finds how far one XLA program can go.
+
+On the way, shape arithmetic is done in NumPy and an `If` on a known condition gives way to its
+branch. A node that needs a value that only running can give is left, with all that depends on it,
+for a later stage.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from onnx_jax import limits
+from onnx_jax.calls import Inference, NeedsKnown, call
+from onnx_jax.errors import NodeError
+from onnx_jax.graph import Graph, Node, needed_for
+from onnx_jax.ops import control_flow, faults
+from onnx_jax.ops.registry import find
+from onnx_jax.ops.subgraph import RunGraph
+from onnx_jax.ops.values import NeedsHost, is_known, is_text, sizes_array
+from onnx_jax.specs import HOST, Known, StaticGraph, TensorSpec, is_small, spec_of
+
+_PINNED_SIZE = 8
+"""An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Stands for a tensor that is the same in every call, but may be differentiated."""
+
+    spec: TensorSpec
+
+
+@dataclass(frozen=True)
+class Need:
+    """A value that a node must know. The rest of the graph reads its data under `alias`."""
+
+    node: Node
+    name: str
+    alias: str
+
+
+@dataclass
+class Cut:
+    """What can be compiled now, what then runs on the host, and what remains after that."""
+
+    graph: StaticGraph
+    on_host: tuple[Node, ...] = ()
+    needs: tuple[Need, ...] = ()
+    rest: tuple[Node, ...] = ()
+    constants: dict[str, Any] = field(default_factory=dict)
+    """Known values, and large constants on the device."""
+
+
+def specialize(graph: Graph, given: Mapping[str, Any], run: RunGraph) -> Cut:
+    """`given` has a spec, a `Weight`, a `Known` or a constant array for each outside value."""
+    return _Specializer(graph, given, run).cut()
+
+
+class _Specializer:
+    def __init__(self, graph: Graph, given: Mapping[str, Any], run: RunGraph) -> None:
+        self.source = graph
+        self.infer = Inference(run)
+        self.graph = StaticGraph((), ())
+        self.constants: dict[str, Any] = {}
+        self.computable: set[str] = set()  # Values that follow from constants alone.
+        self.aliases: dict[str, str] = {}
+        self.compiled: list[Node] = []
+        self.on_host: list[Node] = []
+        self.rest: list[Node] = []
+        self.needs: dict[str, Need] = {}
+        for name, value in given.items():
+            if isinstance(value, Known | np.ndarray | jax.Array):
+                self.set_constant(name, value.array if isinstance(value, Known) else value)
+            elif isinstance(value, Weight):
+                self.graph.specs[name] = value.spec
+                self.graph.fixed.add(name)
+            else:
+                self.graph.specs[name] = value
+        self.pending = list(reversed(graph.nodes))
+
+    def cut(self) -> Cut:
+        while self.pending:
+            self.visit(self.pending.pop())
+        if settings := self.settings_behind_needs():
+            # Nothing has to run first: start again, with those inputs known.
+            rest = (*self.compiled, *self.on_host, *self.rest)
+            return Cut(self.graph, (), settings, rest, self.constants)
+        later = [name for node in (*self.on_host, *self.rest) for name in node.reads]
+        wanted = [*self.source.outputs, *later, *(need.name for need in self.needs.values())]
+        made = {name for node in self.compiled for name in node.outputs} - self.graph.known.keys()
+        self.graph.outputs = tuple(dict.fromkeys(name for name in wanted if name in made))
+        self.graph.nodes = needed_for(self.graph.outputs, self.compiled, self.graph.known)
+        needs = tuple(self.needs.values())
+        return Cut(self.graph, tuple(self.on_host), needs, tuple(self.rest), self.constants)
+
+    def visit(self, node: Node) -> None:
+        if any(name in self.aliases for name in node.inputs):
+            node = replace(node, inputs=tuple(self.aliases.get(n, n) for n in node.inputs))
+        if any(name not in self.graph.specs for name in node.reads):
+            self.rest.append(node)
+            return
+        try:
+            self.add(node)
+        except NeedsKnown as need:
+            self.demand(node, need.name)
+        except NeedsHost:
+            if self.is_computable(node):
+                self.compute(node)
+            else:
+                self.on_host.append(node)
+
+    def add(self, node: Node) -> None:
+        operator, graph = node.operator, self.graph
+        for position, name in enumerate(node.inputs):
+            if (
+                name
+                and operator.input_name(position) in operator.static
+                and name not in graph.known
+            ):
+                raise NeedsKnown(name)
+        on_host = operator.host or any(graph.specs[name] is HOST for name in node.reads)
+        if operator.function is control_flow.if_:
+            if node.inputs[0] in graph.known:
+                return self.take_branch(node)
+            if on_host:
+                raise NeedsKnown(node.inputs[0])
+        if on_host:
+            raise NeedsHost
+
+        results = self.infer(node, graph)
+        if any(result.spec is HOST for result in results.values()):
+            raise NeedsHost
+        for name, result in results.items():
+            graph.specs[name] = result.spec
+            if result.known is not None:
+                self.set_constant(name, result.known)
+        if operator.folds and all(name in graph.known for name in node.reads):
+            self.fold(node)
+        if all(name in graph.known for name in results):
+            return
+        self.compiled.append(node)
+        for name, result in results.items():
+            if result.same_as is not None:
+                self.aliases[name] = node.inputs[result.same_as]
+        if not operator.random and all(name in graph.fixed for name in node.reads):
+            graph.fixed.update(results)
+        if self.is_computable(node):
+            self.computable.update(results)
+
+    def set_constant(self, name: str, value: Any) -> None:
+        self.constants[name] = value
+        self.graph.specs[name] = spec_of(value)
+        self.graph.fixed.add(name)
+        self.computable.add(name)
+        if is_known(value):
+            self.graph.known[name] = np.asarray(value)
+
+    def fold(self, node: Node) -> None:
+        """Does the node in NumPy if its results are small."""
+        specs = {name: self.graph.specs[name] for name in node.outputs if name}
+        if not all(is_small(spec.shape, limits.KNOWN_SIZE) for spec in specs.values()):
+            return
+        symbolic = any(self.graph.known[name].dtype == object for name in node.reads)
+        if symbolic and any(spec.dtype.kind not in "ib" for spec in specs.values()):
+            return
+        try:
+            with np.errstate(all="ignore"):
+                results = call(node, self.graph.known, traced=False)
+        except NodeError:
+            if symbolic:  # Not every question about a symbolic dimension has an answer yet.
+                return
+            raise
+        for name, result in results.items():
+            array = sizes_array(result) if symbolic else np.asarray(result)
+            self.set_constant(
+                name, array if array.dtype == object else array.astype(specs[name][1])
+            )
+
+    def take_branch(self, node: Node) -> None:
+        chosen = control_flow.chosen_branch(self.graph.known[node.inputs[0]])
+        branch, identity = node.subgraphs[chosen], find("", "Identity", 1)
+        results = [
+            Node("Identity", (inner,), (outer,), linked=identity)
+            for inner, outer in zip(branch.outputs, node.outputs)
+            if outer
+        ]
+        self.pending.extend(reversed([*branch.nodes, *results]))
+
+    def is_computable(self, node: Node) -> bool:
+        pure = not node.operator.random and not node.subgraphs
+        return pure and all(name in self.computable for name in node.reads)
+
+    def compute(self, node: Node) -> None:
+        """Runs a host node whose inputs are constants."""
+        for name in node.reads:
+            self.make_known(name)
+        with jax.core.eval_context(), faults.collecting():
+            for name, value in call(node, self.graph.known, traced=False).items():
+                if is_text(value) or isinstance(spec_of(value), TensorSpec):
+                    self.set_constant(name, np.asarray(value))
+                else:
+                    self.on_host.append(node)
+                    return
+
+    def make_known(self, name: str) -> None:
+        """Computes a constant that NumPy couldn't, or that is large. This is rare and slow."""
+        if name in self.graph.known:
+            return
+        values = dict(self.constants)
+        with jax.core.eval_context(), faults.collecting() as found:
+            for node in needed_for([name], self.compiled, self.constants):
+                values |= call(node, values)
+            faults.raise_from(np.asarray(found.report()), found.messages)
+        self.set_constant(name, np.asarray(values[name]))
+
+    def demand(self, node: Node, name: str) -> None:
+        if name in self.computable:
+            self.make_known(name)
+            self.pending.append(node)
+            return
+        # Other readers of a float must keep seeing the array, or they would lose its gradient.
+        spec, alias = self.graph.specs[name], name
+        if spec is not HOST and spec.dtype.kind not in "iub":
+            if name not in node.inputs:
+                self.on_host.append(node)
+                return
+            alias = f"{name}#known"
+            node = replace(node, inputs=tuple(alias if n == name else n for n in node.inputs))
+        self.needs.setdefault(alias, Need(node, name, alias))
+        self.rest.append(node)
+
+    def settings_behind_needs(self) -> tuple[Need, ...]:
+        """The inputs that settle a need by shape arithmetic alone, with no program run first."""
+        settings = {}
+        for need in self.needs.values():
+            steps = needed_for([need.name], self.compiled, self.graph.known)
+            sources = StaticGraph(steps, (need.name,), known=self.graph.known).arguments
+            if not steps:
+                settings[need.alias] = need
+            elif all(step.operator.folds for step in steps) and all(map(self.is_setting, sources)):
+                settings |= {name: Need(need.node, name, name) for name in sources}
+        return tuple(settings.values())
+
+    def is_setting(self, name: str) -> bool:
+        spec = self.graph.specs[name]
+        is_input = isinstance(spec, TensorSpec) and name not in self.graph.fixed
+        return is_input and spec.dtype.kind in "iub" and is_small(spec.shape, _PINNED_SIZE)

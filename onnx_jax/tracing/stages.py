@@ -1,0 +1,108 @@
+"""Plans a run stage by stage. A graph with static shapes has one stage."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import jax
+
+from onnx_jax.graph import Graph, Node
+from onnx_jax.kernels.target import Target, tracing_for
+from onnx_jax.ops.scope import within
+from onnx_jax.specs import Known, StaticGraph, placeholder
+from onnx_jax.tracing.interpreter import Interpreter
+from onnx_jax.tracing.program import Program
+from onnx_jax.tracing.specialize import Cut, Need, Weight
+from onnx_jax.tracing.split import Recipes
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What remains to be run, and what is settled about it already."""
+
+    graph: Graph
+    """Its inputs are all the values that vary between calls."""
+    settled: Mapping[str, Any]
+    """A constant array or a `Weight` for each other value that it reads."""
+    needs: tuple[Need, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    program: Program | None
+    constants: Mapping[str, Any]
+    """Those that the host nodes or the caller read."""
+    on_host: tuple[Node, ...]
+    rest: Plan | None
+    subgraphs: Mapping[Graph, Plan]
+    """For the control flow among the host nodes."""
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    optimize: bool
+    recipes: Recipes = field(default_factory=Recipes)
+    programs: WeakValueDictionary[Hashable, Program] = field(default_factory=WeakValueDictionary)
+
+    def stage(self, plan: Plan, signature: tuple[Any, ...], random: Any, target: Target) -> Stage:
+        """`signature` has the spec of each input and then a `Known` for each need."""
+        names = (*plan.graph.inputs, *(need.alias for need in plan.needs))
+        given = {**plan.settled, **dict(zip(names, signature))}
+        interpreter = Interpreter(self.optimize)
+        rng_spec, depth = random
+        randomness = placeholder(rng_spec), (jax.ShapeDtypeStruct((), "int64"),) * depth
+        cuts = []
+
+        def specialize(rng: Any) -> None:
+            with within(rng=rng, iterations=()):
+                cuts.append(interpreter.specialize(plan.graph, given))
+
+        with tracing_for(target):
+            jax.eval_shape(specialize, randomness[0])
+            [cut] = cuts
+            weights = {name: x for name, x in given.items() if isinstance(x, Weight)}
+            program = None
+            if cut.graph.nodes:
+                key = (_fingerprint(cut.graph), random, target)
+                program = self.programs.get(key) or Program(
+                    interpreter.optimized(cut.graph),
+                    interpreter,
+                    weights,
+                    cut.constants,
+                    randomness,
+                    self.recipes,
+                )
+                self.programs[key] = program
+        return _assemble(program, cut, plan.graph.outputs, weights | cut.constants)
+
+
+def _assemble(
+    program: Program | None, cut: Cut, outputs: tuple[str, ...], settled: Mapping[str, Any]
+) -> Stage:
+    read = (*outputs, *(name for node in cut.on_host for name in node.reads))
+    constants = {name: cut.constants[name] for name in read if name in cut.constants}
+    rest = make_plan(Graph(cut.rest, (), outputs), settled, cut.needs) if cut.rest else None
+    subgraphs = (graph for node in cut.on_host for graph in node.subgraphs.values())
+    plans = {graph: make_plan(graph, settled) for graph in subgraphs}
+    return Stage(program, constants, cut.on_host, rest, plans)
+
+
+def make_plan(graph: Graph, settled: Mapping[str, Any], needs: tuple[Need, ...] = ()) -> Plan:
+    """Whatever the graph reads that is neither settled nor needed becomes an input."""
+    aliases = {need.alias for need in needs}
+    outside = [name for name in graph.captures if name not in aliases]
+    inputs = (*graph.inputs, *(name for name in outside if name not in settled))
+    kept = {name: settled[name] for name in outside if name in settled}
+    return Plan(Graph(graph.nodes, inputs, graph.outputs), kept, needs)
+
+
+def _fingerprint(graph: StaticGraph) -> Hashable:
+    """Equal for graphs that compile to the same program, such as a stage that no new size hit."""
+    read = dict.fromkeys(name for node in graph.nodes for name in node.reads)
+    return (
+        tuple((node.operator, node.inputs, node.outputs, *node.attributes) for node in graph.nodes),
+        tuple(Known(graph.known[n]) if n in graph.known else graph.specs[n] for n in read),
+        tuple(name in graph.fixed for name in read),
+        graph.outputs,
+    )
