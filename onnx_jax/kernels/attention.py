@@ -1,0 +1,68 @@
+"""Scaled dot-product attention, which every attention operator and rewrite shares."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from onnx_jax.kernels.products import einsum
+
+Edit = Callable[[Array], Array]
+
+
+def attend(
+    query: Array,
+    key: Array,
+    value: Array,
+    *,
+    scale: float | Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    edit_scores: Edit | None = None,
+    edit_weights: Edit | None = None,
+) -> Array:
+    """`softmax(scale * query @ key.T + bias) @ value` on (batch, heads, length, size) arrays.
+
+    Keys and values may have fewer heads than queries: each then serves a run of neighbours.
+    `bias` and `mask` broadcast to (batch, query heads, queries, keys). A query sees the keys where
+    `mask` is true, and gives zeros if it sees none. `edit_scores` comes before the bias and
+    `edit_weights` after the softmax; both work on that same shape, in float32 or wider.
+    """
+    scores = similarities(query, key, scale)
+    if edit_scores:
+        scores = edit_scores(scores)
+    if bias is not None:
+        scores = scores + bias.astype(scores.dtype)
+    weights = jax.nn.softmax(scores) if mask is None else masked_softmax(scores, mask)
+    if edit_weights:
+        weights = edit_weights(weights)
+    grouped = _grouped(weights.astype(value.dtype), value.shape[1])
+    mixed = einsum("bhqk,bhkd->bhqd", grouped, value)
+    return mixed.reshape(*weights.shape[:3], value.shape[-1])
+
+
+def similarities(query: Array, key: Array, scale: float | Array) -> Array:
+    """`scale * query @ key.T` for every query head, in float32 or wider."""
+    wide = jnp.promote_types(query.dtype, jnp.float32)
+    if query.dtype == jnp.float16:  # The unscaled product could overflow.
+        query, key = query.astype(wide), key.astype(wide)
+    scores = einsum("bhqd,bhkd->bhqk", _grouped(query, key.shape[1]), key).astype(wide)
+    return scores.reshape(*query.shape[:3], key.shape[2]) * jnp.asarray(scale, wide)
+
+
+def masked_softmax(scores: Array, mask: Array) -> Array:
+    """The softmax over the keys that `mask` allows, and zeros in a row where it allows none."""
+    scores = jnp.where(mask, scores, -jnp.inf)
+    top = jax.lax.stop_gradient(scores.max(-1, keepdims=True, initial=-jnp.inf))
+    powers = jnp.exp(scores - jnp.where(top == -jnp.inf, 0, top))
+    total = powers.sum(-1, keepdims=True)
+    return powers / jnp.where(total == 0, 1, total)
+
+
+def _grouped(x: Array, groups: int) -> Array:
+    """Stacks the rows of heads that share keys and values, so that those need no repeating."""
+    batch, heads, length, size = x.shape
+    if heads % groups:
+        raise ValueError(f"{heads} query heads don't split among {groups} key-value heads")
+    return x.reshape(batch, groups, heads // groups * length, size)
