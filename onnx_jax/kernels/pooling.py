@@ -1,0 +1,81 @@
+"""Sums and maxima over a sliding window of channels-last data."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from onnx_jax.kernels.window import Window
+
+MOST_TAPS = 27
+"""Up to this many shifted slices fuse into one loop, which beats XLA's windowed reduction."""
+
+NOWHERE = np.int32(np.iinfo(np.int32).max)
+"""The position of the maximum in a window that sees only padding."""
+
+
+def window_sum(x: Array, window: Window) -> Array:
+    return _reduce(lax.add, x, np.zeros((), x.dtype), window)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def window_max(x: Array, window: Window) -> Array:
+    """The whole derivative goes to the first of equal maxima, as in PyTorch."""
+    return _reduce(lax.max, x, lowest(x.dtype), window)
+
+
+@window_max.defjvp
+def _window_max_jvp(window: Window, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (x,), (tangent,) = primals, tangents
+    winners = window_argmax(x, window)
+    picked = jnp.take_along_axis(_flat(tangent), _flat(winners), 1, mode="fill", fill_value=0)
+    return window_max(x, window), picked.reshape(winners.shape)
+
+
+def window_argmax(x: Array, window: Window) -> Array:
+    """Where each window's first maximum is, counted row by row over the spatial axes."""
+    sizes = x.shape[1:-1]
+    positions = lax.iota(np.int32, math.prod(sizes)).reshape(1, *sizes, 1)
+    operands = lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape)
+    return _reduce(_winner, operands, (lowest(x.dtype), NOWHERE), window)[1]
+
+
+def lowest(dtype: np.dtype) -> np.ndarray:
+    return np.array(np.iinfo(dtype).min if jnp.issubdtype(dtype, jnp.integer) else -np.inf, dtype)
+
+
+def _winner(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
+    (a, at_a), (b, at_b) = one, other
+    keep = (a > b) | (a != a) | ((a == b) & (at_a < at_b))
+    return lax.select(keep, a, b), lax.select(keep, at_a, at_b)
+
+
+def _flat(x: Array) -> Array:
+    return lax.collapse(x, 1, x.ndim - 1)
+
+
+def _reduce(combine: Callable[[Any, Any], Any], operands: Any, fills: Any, window: Window) -> Any:
+    """Reduces an array, or a tuple of arrays together, with padding that holds `fills`."""
+    arrays, structure = jax.tree.flatten(operands)
+    batch, *sizes, channels = arrays[0].shape
+    shape = (batch, *window.output_sizes(sizes), channels)
+    if 0 in shape:
+        return jax.tree.map(lambda fill: jnp.full(shape, fill), fills)
+    if math.prod(window.kernel) <= MOST_TAPS:
+        taps = zip(*map(window.taps, arrays, jax.tree.leaves(fills)))
+        views = (jax.tree.unflatten(structure, [view for _, view in tap]) for tap in taps)
+        return functools.reduce(combine, views)
+    return lax.reduce_window(
+        operands,
+        fills,
+        combine,
+        (1, *window.kernel, 1),
+        (1, *window.strides, 1),
+        ((0, 0), *window.padding, (0, 0)),
+        window_dilation=(1, *window.dilations, 1),
+    )
