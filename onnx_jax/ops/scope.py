@@ -42,7 +42,7 @@ def random_key(seed: float | None = None) -> Array:
     if rng is not None:
         key = jax.random.fold_in(rng, zlib.crc32(output.encode()))
     elif seed is not None:
-        key = jax.random.key(int(np.float64(seed).view(np.int64)))
+        key = jax.random.key(np.float32(seed).view(np.uint32))
     else:
         raise InputError(
             f"{label} draws random numbers and has no seed. "

@@ -20,7 +20,7 @@ from onnx_jax.ops import control_flow, faults
 from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
 from onnx_jax.ops.values import NeedsHost, is_known, is_text, sizes_array
-from onnx_jax.specs import HOST, Known, StaticGraph, TensorSpec, is_small, spec_of
+from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -107,7 +107,7 @@ class _Specializer:
         except NeedsKnown as need:
             self.demand(node, need.name)
         except NeedsHost:
-            if self.is_computable(node):
+            if self.is_computable(node) and not self.reads_sequence(node):
                 self.compute(node)
             else:
                 self.on_host.append(node)
@@ -192,6 +192,9 @@ class _Specializer:
     def is_computable(self, node: Node) -> bool:
         pure = not node.operator.random and not node.subgraphs
         return pure and all(name in self.computable for name in node.reads)
+
+    def reads_sequence(self, node: Node) -> bool:
+        return any(isinstance(self.graph.specs[name], SequenceSpec) for name in node.reads)
 
     def compute(self, node: Node) -> None:
         """Runs a host node whose inputs are constants."""
