@@ -53,6 +53,11 @@ def is_text(x: Any) -> bool:
     return is_known(x) and x.dtype == object and (x.size == 0 or isinstance(x.flat[0], str))
 
 
+def is_symbolic(x: Any) -> bool:
+    """Whether `x` is a known value that holds symbolic dimensions."""
+    return is_known(x) and x.dtype == object and not is_text(x)
+
+
 def namespace(*tensors: Tensor) -> Any:
     """`jax.numpy` if any of the tensors is a JAX array, or else `numpy`."""
     return jnp if any(isinstance(tensor, jax.Array) for tensor in tensors) else np
@@ -69,6 +74,13 @@ def as_jax(x: Tensor) -> Array:
 def ints(values: Ints) -> list[Any]:
     """A list of Python integers, or of symbolic dimensions in an export."""
     return values.ravel().tolist() if isinstance(values, np.ndarray | np.generic) else list(values)
+
+
+def single(value: np.ndarray | float) -> Any:
+    """The number in an attribute, or in a static input of one element."""
+    if np.size(value) != 1:
+        raise ValueError(f"it needs a single number, not {np.size(value)} of them")
+    return np.asarray(value).item()
 
 
 def sizes_array(sizes: Any) -> np.ndarray:
@@ -88,7 +100,7 @@ def is_float(x: Tensor) -> bool:
     return jnp.issubdtype(x.dtype, jnp.floating)
 
 
-def widened(x: Array) -> Array:
+def widened(x: Tensor) -> Tensor:
     """A float array in at least float32, for arithmetic that accumulates."""
     return x.astype(jnp.float32) if is_float(x) and x.dtype.itemsize < 4 else x
 

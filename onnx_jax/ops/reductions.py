@@ -1,0 +1,164 @@
+"""Reductions over axes, running totals, and the search for extremes."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from onnx_jax.ops.registry import op
+from onnx_jax.ops.values import (
+    Ints,
+    Tensor,
+    ints,
+    is_float,
+    namespace,
+    normalize_axis,
+    single,
+    widened,
+)
+
+Axes = tuple[int, ...]
+
+
+def _reduction(name: str, *, folds: bool = False) -> Callable[..., Callable[..., Tensor]]:
+    """Makes an operator of `formula(x, axes)`, which drops the axes and may widen the type."""
+
+    def register(formula: Callable[[Tensor, Axes], Tensor]) -> Callable[..., Tensor]:
+        @op(name, static=("axes",), folds=folds)
+        def reduce(
+            x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        ) -> Tensor:
+            listed = [] if axes is None else [normalize_axis(axis, x.ndim) for axis in ints(axes)]
+            chosen = tuple(sorted({*listed}) if listed or noop_with_empty_axes else range(x.ndim))
+            xp = namespace(x)
+            result = xp.asarray(formula(widened(x), chosen), x.dtype)
+            return xp.expand_dims(result, chosen) if keepdims else result
+
+        return reduce
+
+    return register
+
+
+def _real(x: Array) -> Array:
+    return x if is_float(x) else x.astype(jnp.float64)
+
+
+def _bounds(x: Array) -> tuple[float, float]:
+    if is_float(x):
+        return -np.inf, np.inf
+    return (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+
+
+@_reduction("ReduceSum")
+def reduce_sum(x: Array, axes: Axes) -> Array:
+    return x.sum(axes, x.dtype)
+
+
+@_reduction("ReduceProd", folds=True)
+def reduce_prod(x: Tensor, axes: Axes) -> Tensor:
+    return x.prod(axes, x.dtype)
+
+
+@_reduction("ReduceMean")
+def reduce_mean(x: Array, axes: Axes) -> Array:
+    if is_float(x):
+        return x.mean(axes)
+    total = x.sum(axes)  # In 64 bits. The quotient rounds toward zero.
+    return lax.div(total, jnp.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype))
+
+
+@_reduction("ReduceMax")
+def reduce_max(x: Array, axes: Axes) -> Array:
+    return x.max(axes, initial=np.array(_bounds(x)[0], x.dtype) if x.size == 0 else None)
+
+
+@_reduction("ReduceMin")
+def reduce_min(x: Array, axes: Axes) -> Array:
+    return x.min(axes, initial=np.array(_bounds(x)[1], x.dtype) if x.size == 0 else None)
+
+
+@_reduction("ReduceSumSquare")
+def reduce_sum_square(x: Array, axes: Axes) -> Array:
+    return (x * x).sum(axes, x.dtype)
+
+
+@_reduction("ReduceL1")
+def reduce_l1(x: Array, axes: Axes) -> Array:
+    return jnp.abs(x).sum(axes, x.dtype)
+
+
+@_reduction("ReduceL2")
+def reduce_l2(x: Array, axes: Axes) -> Array:
+    """The gradient of a zero vector's norm is zero, as in PyTorch, and not NaN."""
+    squares = jnp.square(_real(x)).sum(axes)
+    is_zero = squares == 0
+    return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squares)))
+
+
+@_reduction("ReduceLogSum")
+def reduce_log_sum(x: Array, axes: Axes) -> Array:
+    return jnp.log(_real(x).sum(axes))
+
+
+@_reduction("ReduceLogSumExp")
+def reduce_log_sum_exp(x: Array, axes: Axes) -> Array:
+    return jax.nn.logsumexp(_real(x), axes)
+
+
+def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
+    def position(
+        x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Array:
+        axis = normalize_axis(axis, x.ndim)
+        if select_last_index:
+            found = x.shape[axis] - 1 - find(jnp.flip(x, axis), axis, jnp.int32)
+        else:
+            found = find(x, axis, jnp.int32)
+        return (jnp.expand_dims(found, axis) if keepdims else found).astype(jnp.int64)
+
+    return position
+
+
+arg_max = op("ArgMax")(_position_of(lax.argmax))
+arg_min = op("ArgMin")(_position_of(lax.argmin))
+
+
+@op("TopK", static=("k",))
+def top_k(
+    x: Array, k: np.ndarray | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Array, Array]:
+    """Among equal values the lower index comes first. Any order serves for `sorted=0`."""
+    axis = normalize_axis(axis, x.ndim)
+    rows = jnp.moveaxis(x, axis, -1)
+    if is_float(x):
+        keys = lax.stop_gradient(widened(rows if largest else -rows))
+        keys = jnp.where(keys == 0, 0, keys)  # XLA would put -0.0 below 0.0.
+    else:
+        keys = rows if largest else ~rows
+    _, indices = lax.top_k(keys, single(k))
+    values = jnp.take_along_axis(rows, indices, -1, mode="promise_in_bounds")
+    return jnp.moveaxis(values, -1, axis), jnp.moveaxis(indices, -1, axis).astype(jnp.int64)
+
+
+def _running(accumulate: Callable[..., Array], identity: int) -> Callable[..., Array]:
+    def running(x: Array, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        along = normalize_axis(single(axis), x.ndim)
+        if exclusive and x.size != 0:
+            shifts = [(0, 0, 0)] * x.ndim
+            shifts[along] = (-1, 1, 0) if reverse else (1, -1, 0)
+            x = lax.pad(x, np.array(identity, x.dtype), shifts)
+        return accumulate(widened(x), along, reverse=bool(reverse)).astype(x.dtype)
+
+    return running
+
+
+cum_sum = op("CumSum", static=("axis",))(_running(lax.cumsum, 0))
+cum_prod = op("CumProd", static=("axis",))(_running(lax.cumprod, 1))
+
+
+@op("LogCumSumExp")
+def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
+    return lax.cumlogsumexp(widened(x), normalize_axis(axis, x.ndim)).astype(x.dtype)
