@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from onnx_jax.graph import Node
-from onnx_jax.ops.values import is_known, is_text
+from onnx_jax.ops.values import element_type, is_known, is_text
 
 
 class TensorSpec(NamedTuple):
@@ -42,8 +42,7 @@ def spec_of(value: Any) -> Spec:
     if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
         return TensorSpec(value.shape, value.dtype)
     if is_known(value) and not is_text(value):
-        symbolic = value.dtype == object
-        return TensorSpec(value.shape, np.dtype(np.int64) if symbolic else value.dtype)
+        return TensorSpec(value.shape, element_type(value))
     if isinstance(value, list):
         items = tuple(map(spec_of, value))
         return HOST if HOST in items else SequenceSpec(items)
@@ -67,7 +66,7 @@ class Known:
     def __init__(self, array: np.ndarray) -> None:
         self.array = array
         content = tuple(array.flat) if array.dtype == object else array.tobytes()
-        self._key = (array.shape, array.dtype, content)
+        self._key = (array.shape, element_type(array), content)
 
     def __hash__(self) -> int:
         return hash(self._key)

@@ -120,7 +120,9 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
         raise ValueError(f"approximate is {approximate!r}; it must be 'none' or 'tanh'")
     wide = widened(x)
     if approximate == "tanh":
-        return jax.nn.gelu(wide, approximate=True).astype(x.dtype)
+        # (1 + tanh(u)) / 2 is sigmoid(2u), which doesn't cancel where x is negative.
+        cubic = wide + 0.044715 * wide**3
+        return (wide * sigmoid(math.sqrt(8 / math.pi) * cubic)).astype(x.dtype)
     # `jax.nn.gelu` uses erfc, which costs several times what erf does.
     return (0.5 * wide * (1 + lax.erf(wide * math.sqrt(0.5)))).astype(x.dtype)
 

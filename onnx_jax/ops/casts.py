@@ -15,10 +15,12 @@ from onnx_jax.ops.values import (
     Tensor,
     as_jax,
     concrete,
+    element_type,
     is_float,
     is_symbolic,
     is_text,
     namespace,
+    sizes_array,
     to_dtype,
     widened,
 )
@@ -36,16 +38,13 @@ def cast_to_named_type(x: Tensor, *, to: str) -> Tensor:
 
 @op("CastLike", peek=("x",))
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    dtype = np.dtype(np.int64) if is_symbolic(like) else like.dtype
-    if is_symbolic(x) and dtype != np.int64:
-        x = as_jax(x)
-    return convert(x, dtype, saturate=saturate, round_mode=round_mode)
+    return convert(x, element_type(like), saturate=saturate, round_mode=round_mode)
 
 
 @op("BitCast", elementwise=True)
 def bit_cast(x: Array, *, to: int) -> Array:
     dtype = to_dtype(to)
-    if dtype == object or _bits(dtype) != _bits(x.dtype):
+    if dtype.kind == "O" or _bits(dtype) != _bits(x.dtype):
         raise ValueError(f"{x.dtype} and {TensorProto.DataType.Name(to)} differ in width")
     if {x.dtype.kind, dtype.kind} & {"b", "c"}:
         return x.reshape(-1).view(dtype).reshape(x.shape)
@@ -55,20 +54,21 @@ def bit_cast(x: Array, *, to: int) -> Array:
 def convert(x: Tensor, dtype: np.dtype, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`x` in another type, by the rules of Cast."""
     if is_symbolic(x):
-        return x != 0 if dtype == bool else x
+        if dtype.kind == "i":
+            return sizes_array(x, dtype)
+        x = as_jax(x)
     if x.dtype == dtype:
         return x
-    if dtype == object:
+    if dtype.kind == "O":
         return _formatted(concrete(x))
     if is_text(x):
         x = _parsed(x, dtype)
     if x.dtype.kind not in "biufc":  # The narrow types convert to few others directly.
         x = x.astype(np.float32 if is_float(x) else np.int8)
-    if dtype == bool:
+    if dtype.kind == "b":
         return x != 0
     if jnp.issubdtype(dtype, jnp.integer):
-        # XLA saturates where other runtimes keep the low bits.
-        return (x.astype(np.int32) if is_float(x) and dtype.itemsize < 4 else x).astype(dtype)
+        return _truncated(x, dtype) if is_float(x) else x.astype(dtype)
     if dtype.itemsize > 1:
         return x.astype(dtype)
     x = widened(x) if is_float(x) else x.astype(np.float32)
@@ -86,8 +86,19 @@ def _bits(dtype: np.dtype) -> int:
     return (ml_dtypes.finfo if jnp.issubdtype(dtype, jnp.floating) else ml_dtypes.iinfo)(dtype).bits
 
 
+def _truncated(x: Tensor, dtype: np.dtype) -> Tensor:
+    """The standard leaves a float out of range undefined. This does what NumPy's types do."""
+    if dtype.itemsize >= 4:
+        return x.astype(dtype)
+    whole = x.astype(np.int32)
+    if _bits(dtype) < 8:
+        bounds = ml_dtypes.iinfo(dtype)
+        whole = namespace(x).where((whole < bounds.min) | (whole > bounds.max), 0, whole)
+    return whole.astype(dtype)
+
+
 def _to_power_of_two(x: Tensor, saturate: int, round_mode: str) -> Tensor:
-    """Float8E8M0 is a biased exponent alone. It is read from the bits, as XLA flushes subnormals."""
+    """Float8E8M0 is an exponent alone. It is read from the bits, as XLA flushes subnormals."""
     xp, layout = namespace(x), np.finfo(x.dtype)
     half, bias = 1 << (layout.nmant - 1), layout.maxexp - 1
     carries = {"up": 2 * half - 1, "nearest": half, "down": 0}

@@ -25,9 +25,8 @@ _HOLD_NAN = (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)
 def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = normalize_axis(axis, data.ndim)
     before, size, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
-    if is_known(indices) and not is_known(data):
-        if (run := _as_slice(data, indices, axis)) is not None:
-            return run.reshape(*before, *indices.shape, *after)
+    if (run := _as_slice(data, indices, axis)) is not None:
+        return run.reshape((*before, *indices.shape, *after))
     indices = beside(data, indices)
     marks = not is_known(indices) and data.dtype in _HOLD_NAN
     rows = pick(data, (slice(None),) * axis + (checked(indices, size, marked=marks),))
@@ -37,8 +36,10 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     return rows
 
 
-def _as_slice(data: Array, indices: np.ndarray, axis: int) -> Array | None:
-    """The same elements by a slice, if the indices rise evenly and are surely in range."""
+def _as_slice(data: Tensor, indices: Tensor, axis: int) -> Array | None:
+    """The same elements by a slice, if known indices rise evenly and are surely in range."""
+    if is_known(data) or not is_known(indices):
+        return None
     if indices.size == 0 or (indices.size > 1 and is_symbolic(indices)):
         return None
     flat, size = indices.ravel(), data.shape[axis]

@@ -14,9 +14,9 @@ from onnx_jax.ops.values import (
     Ints,
     Tensor,
     as_jax,
+    element_type,
     ints,
     is_float,
-    is_symbolic,
     single,
     sizes_array,
     to_dtype,
@@ -59,7 +59,6 @@ def range_(
     first, end, step = map(single, (start, limit, delta))
     count = jax.core.max_dim(-((first - end) // step), 0)
     if _namespace_for([count]) is np:
-        known = sizes_array([first + at * step for at in range(count)])
-        return known if is_symbolic(known) or is_symbolic(start) else known.astype(start.dtype)
+        return sizes_array([first + at * step for at in range(count)], element_type(start))
     first, step = (as_jax(x).reshape(()) for x in (start, delta))
     return first + jnp.arange(count, dtype=first.dtype) * step

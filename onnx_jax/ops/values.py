@@ -58,6 +58,13 @@ def is_symbolic(x: Any) -> bool:
     return is_known(x) and x.dtype == object and not is_text(x)
 
 
+def element_type(x: Tensor) -> np.dtype:
+    """`x.dtype`, or the integer type that an array of symbolic dimensions stands for."""
+    if is_symbolic(x):
+        return (x.dtype.metadata or {}).get("stands_for", np.dtype(np.int64))
+    return x.dtype
+
+
 def namespace(*tensors: Tensor) -> Any:
     """`jax.numpy` if any of the tensors is a JAX array, or else `numpy`."""
     return jnp if any(isinstance(tensor, jax.Array) for tensor in tensors) else np
@@ -66,8 +73,8 @@ def namespace(*tensors: Tensor) -> Any:
 def as_jax(x: Tensor) -> Array:
     if is_text(x):
         raise NeedsHost
-    if is_known(x) and x.dtype == object:
-        return jnp.stack([jnp.asarray(size, jnp.int64) for size in x.flat]).reshape(x.shape)
+    if is_symbolic(x):
+        return jnp.stack([jnp.asarray(size, element_type(x)) for size in x.flat]).reshape(x.shape)
     return jnp.asarray(x)
 
 
@@ -83,10 +90,12 @@ def single(value: np.ndarray | float) -> Any:
     return np.asarray(value).item()
 
 
-def sizes_array(sizes: Any) -> np.ndarray:
-    """Dimensions as a known int64 value."""
+def sizes_array(sizes: Any, dtype: Any = np.int64) -> np.ndarray:
+    """Dimensions as a known value. If one is symbolic, an object array stands for `dtype`."""
     array = np.array(sizes, object)
-    return array if any(map(jax.export.is_symbolic_dim, array.flat)) else array.astype(np.int64)
+    if any(map(jax.export.is_symbolic_dim, array.flat)):
+        return array.view(np.dtype(object, metadata={"stands_for": np.dtype(dtype)}))
+    return array.astype(np.int64).astype(dtype)
 
 
 def to_dtype(element_type: int) -> np.dtype:

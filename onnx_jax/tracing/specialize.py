@@ -174,10 +174,9 @@ class _Specializer:
                 return
             raise
         for name, result in results.items():
-            array = sizes_array(result) if symbolic else np.asarray(result)
-            self.set_constant(
-                name, array if array.dtype == object else array.astype(specs[name][1])
-            )
+            dtype = specs[name].dtype
+            array = sizes_array(result, dtype) if symbolic else np.asarray(result).astype(dtype)
+            self.set_constant(name, array)
 
     def take_branch(self, node: Node) -> None:
         chosen = control_flow.chosen_branch(self.graph.known[node.inputs[0]])
