@@ -53,7 +53,9 @@ def average_pool(
     x = jnp.moveaxis(x, channel_axis, -1)
     where, padded = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     total = window_sum(widened(x), where)
-    counted = padded.padding if count_include_pad else ((0, 0),) * len(where.kernel)
+    # The overhang of `ceil_mode` is no padding, but the standard's tests count a dilated window's.
+    included = where if max(where.dilations) > 1 else padded
+    counted = included.padding if count_include_pad else ((0, 0),) * len(where.kernel)
     counts = _counts(x.shape[1:-1], where, counted)
     return jnp.moveaxis((total / counts.astype(total.dtype)).astype(x.dtype), -1, channel_axis)
 
