@@ -1,36 +1,153 @@
 """Convolution of channels-last data with filters laid out (*kernel, inputs per group, outputs)."""
 
+import math
 from functools import partial
 
+import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
-from onnx_jax.kernels.products import contract
+from onnx_jax.kernels.products import contract, einsum, matmul
+from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
+from onnx_jax.kernels.winograd import TILE, winograd
+
+_MOST_TAPS = 81
+"""Each tap of a kernel that is spelled out adds to compile time."""
 
 
 def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
+    platform, taps = target().platform, math.prod(window.kernel)
+    if any(map(jax.export.is_symbolic_dim, x.shape[1:])) or platform == "tpu":
+        return _native(x, filters, window, groups)
+    sizes = window.output_sizes(x.shape[1:-1])
+    if 0 in (*sizes, *x.shape, *filters.shape):
+        return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
+    if taps == 1 and groups == 1:
+        return _by_patches(x, filters, window, groups)
+    if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
+        return _depthwise(x, filters, window)
+    if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
+        return _on_cpu(x, filters, window, groups)
     return _native(x, filters, window, groups)
 
 
-def convolve_transposed(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
-    """Here the window's padding is cut from the full result, and may be negative."""
-    padding = tuple((e - 1 - lo, e - 1 - hi) for e, (lo, hi) in zip(window.extents, window.padding))
-    dense = window._replace(strides=(1,) * len(padding), padding=padding)
-    return _native(x, lax.rev(filters, range(len(padding))), dense, groups, window.strides)
+def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    if x.dtype.itemsize < 4:
+        wide = _on_cpu(x.astype(jnp.float32), filters.astype(jnp.float32), window, groups)
+        return wide.astype(x.dtype)
+    sizes = window.output_sizes(x.shape[1:-1])
+    positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
+    if groups == 1 and _suits_winograd(x, filters, window):
+        return winograd(x, filters, window)
+    if taps <= _MOST_TAPS and (groups > 1 or positions <= filters.shape[-1]):
+        # With few positions, packing the filters for XLA's convolution costs more than patches.
+        return _by_patches(x, filters, window, groups)
+    return _planar(x, filters, window, groups)
 
 
-def _native(
-    x: Array, filters: Array, window: Window, groups: int, spread: tuple[int, ...] | None = None
-) -> Array:
+def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
+    if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype != jnp.float32:
+        return False
+    rows, columns = window.output_sizes(x.shape[1:-1])
+    tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
+    # The transformed filters are four times as large, so they must be used often enough.
+    return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= 16
+
+
+def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """One product, of what the window sees at each position with the filters."""
+    seen = [tap for _, tap in window.taps(x)]
+    if groups == 1:
+        return matmul(jnp.concatenate(seen, -1), filters.reshape(-1, filters.shape[-1]))
+    patches = jnp.concatenate([tap.reshape(-1, groups, filters.shape[-2]) for tap in seen], -1)
+    by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
+    y = einsum("gpk,gko->gpo", patches.swapaxes(0, 1), by_group)
+    return y.swapaxes(0, 1).reshape(*seen[0].shape[:-1], filters.shape[-1])
+
+
+def _depthwise(x: Array, filters: Array, window: Window) -> Array:
+    """Shifted multiply-adds, which XLA fuses into one loop. Its own kernel is 50 times slower."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    if (multiplier := filters.shape[-1] // x.shape[-1]) > 1:
+        x = jnp.repeat(x, multiplier, -1)
+    first, *others = (
+        seen.astype(wide) * filters[tap][0].astype(wide) for tap, seen in window.taps(x)
+    )
+    return sum(others, first).astype(x.dtype)
+
+
+def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """XLA's fast convolution on CPU only takes two dimensions, and no output larger than the input."""
+    sizes = x.shape[1:-1]
+    if len(sizes) == 1:
+        lifted = Window(*((one, *axis) for one, axis in zip((1, 1, 1, (0, 0)), window)))
+        return _planar(x[:, None], filters[None], lifted, groups)[:, 0]
+    if len(sizes) > 2:
+        first, plane = (
+            Window(*(axis[:1] for axis in window)),
+            Window(*(axis[1:] for axis in window)),
+        )
+        layers = first.taps(x.reshape(*x.shape[:2], -1))
+        y = sum(
+            _planar(seen.reshape(-1, *x.shape[2:]), filters[tap], plane, groups)
+            for tap, seen in layers
+        )
+        return jnp.reshape(y, (x.shape[0], *window.output_sizes(sizes), -1))
+    if any(max(pair) > n for *pair, n in zip(window.output_sizes(sizes), window.kernel, sizes)):
+        x, window = window.padded(x), window._replace(padding=((0, 0), (0, 0)))
+    return _native(x, filters, window, groups, exact=True)
+
+
+def _native(x: Array, filters: Array, window: Window, groups: int, exact: bool = False) -> Array:
     rank = len(window.kernel)
-    data = (0, rank + 1, *range(1, rank + 1))
+    data, order = (0, rank + 1, *range(1, rank + 1)), (rank + 1, rank, *range(rank))
+    if target().platform == "gpu":  # cuDNN reads filters as (outputs, *kernel, inputs).
+        filters, order = jnp.moveaxis(filters, -1, 0), data
     product = partial(
         lax.conv_general_dilated,
         window_strides=window.strides,
         padding=window.padding,
-        lhs_dilation=spread,
         rhs_dilation=window.dilations,
-        dimension_numbers=lax.ConvDimensionNumbers(data, (rank + 1, rank, *range(rank)), data),
+        dimension_numbers=lax.ConvDimensionNumbers(data, order, data),
         feature_group_count=groups,
     )
-    return contract(product, x, filters)
+    return product(x, filters) if exact else contract(product, x, filters)
+
+
+def convolve_transposed(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
+    """A dense convolution that gives each phase of the stride its own channels, then a shuffle.
+
+    Here the window's padding is cut from the full result, and may be negative.
+    """
+    rank, zero = len(window.kernel), filters.dtype.type(0)
+    kernel = [-(-extent // stride) for extent, stride in zip(window.extents, window.strides)]
+    gaps = [
+        (0, size * stride - extent, step - 1)
+        for size, stride, extent, step in zip(
+            kernel, window.strides, window.extents, window.dilations
+        )
+    ]
+    filters = lax.pad(filters, zero, [*gaps, (0, 0, 0), (0, 0, 0)])
+    inputs, outputs = filters.shape[-2], filters.shape[-1] // groups
+    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    split = filters.reshape(
+        *(n for pair in zip(kernel, window.strides) for n in pair), inputs, groups, outputs
+    )
+    split = lax.rev(split, taps).transpose(*taps, 2 * rank, 2 * rank + 1, *phases, 2 * rank + 2)
+    ones, full = (1,) * rank, tuple((size - 1, size - 1) for size in kernel)
+    dense = Window(tuple(kernel), ones, ones, full)
+    y = convolve(
+        x,
+        split.reshape(*kernel, inputs, groups * math.prod(window.strides) * outputs),
+        dense,
+        groups,
+    )
+
+    batch, *sizes, _ = y.shape
+    y = y.reshape(batch, *sizes, groups, *window.strides, outputs)
+    woven = (axis for at in range(1, rank + 1) for axis in (at, at + rank + 1))
+    y = y.transpose(0, *woven, rank + 1, 2 * rank + 2)
+    y = y.reshape(batch, *(n * s for n, s in zip(sizes, window.strides)), groups * outputs)
+    crops = [(-low, -high - gap, 0) for (low, high), (_, gap, _) in zip(window.padding, gaps)]
+    return lax.pad(y, zero, [(0, 0, 0), *crops, (0, 0, 0)])

@@ -26,11 +26,15 @@ class Window(NamedTuple):
             for size, pads, extent, stride in zip(sizes, self.padding, self.extents, self.strides)
         )
 
+    def padded(self, x: Array, fill: Any = 0) -> Array:
+        config = [(0, 0, 0), *((low, high, 0) for low, high in self.padding), (0, 0, 0)]
+        unpadded = all(pads == (0, 0) for pads in self.padding)
+        return x if unpadded else lax.pad(x, np.array(fill, x.dtype), config)
+
     def taps(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Each position in the kernel, with what it sees of `x` at every output position."""
         sizes = self.output_sizes(x.shape[1:-1])
-        config = [(0, 0, 0), *((low, high, 0) for low, high in self.padding), (0, 0, 0)]
-        padded = lax.pad(x, np.array(fill, x.dtype), config) if any(map(any, config)) else x
+        padded = self.padded(x, fill)
         for tap in itertools.product(*map(range, self.kernel)):
             starts = [index * step for index, step in zip(tap, self.dilations)]
             ends = [

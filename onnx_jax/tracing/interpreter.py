@@ -21,7 +21,7 @@ class Interpreter:
         self._subgraphs: dict[Hashable, Cut] = {}
 
     def specialize(self, graph: Graph, given: Mapping[str, Any]) -> Cut:
-        return specialize(graph, given, self._run_subgraph)
+        return specialize(graph, given, self._run_subgraph, self._optimize)
 
     def optimized(self, graph: StaticGraph) -> StaticGraph:
         return rewrite(graph) if self._optimize else graph

@@ -20,6 +20,7 @@ from onnx_jax.ops import control_flow, faults
 from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
 from onnx_jax.ops.values import NeedsHost, is_known, is_text, sizes_array
+from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
 
 _PINNED_SIZE = 8
@@ -54,16 +55,17 @@ class Cut:
     """Known values, and large constants on the device."""
 
 
-def specialize(graph: Graph, given: Mapping[str, Any], run: RunGraph) -> Cut:
+def specialize(graph: Graph, given: Mapping[str, Any], run: RunGraph, optimize: bool) -> Cut:
     """`given` has a spec, a `Weight`, a `Known` or a constant array for each outside value."""
-    return _Specializer(graph, given, run).cut()
+    return _Specializer(graph, given, run, optimize).cut()
 
 
 class _Specializer:
-    def __init__(self, graph: Graph, given: Mapping[str, Any], run: RunGraph) -> None:
+    def __init__(self, graph: Graph, given: Mapping[str, Any], run: RunGraph, optimize: bool) -> None:
         self.source = graph
         self.infer = Inference(run)
         self.graph = StaticGraph((), ())
+        self.selections = Selections(self.graph, self.add) if optimize else None
         self.constants: dict[str, Any] = {}
         self.computable: set[str] = set()  # Values that follow from constants alone.
         self.aliases: dict[str, str] = {}
@@ -84,6 +86,7 @@ class _Specializer:
     def cut(self) -> Cut:
         while self.pending:
             self.visit(self.pending.pop())
+        self.drop_unread()
         if settings := self.settings_behind_needs():
             # Nothing has to run first: start again, with those inputs known.
             rest = (*self.compiled, *self.on_host, *self.rest)
@@ -96,9 +99,19 @@ class _Specializer:
         needs = tuple(self.needs.values())
         return Cut(self.graph, tuple(self.on_host), needs, tuple(self.rest), self.constants)
 
+    def drop_unread(self) -> None:
+        """An untaken branch or a rewrite may have been the only reader of a deferred node."""
+        read = set(needed_for(self.source.outputs, [*self.on_host, *self.rest]))
+        self.on_host = [node for node in self.on_host if node in read]
+        self.rest = [node for node in self.rest if node in read]
+        names = {name for node in self.rest for name in node.reads}
+        self.needs = {alias: need for alias, need in self.needs.items() if alias in names}
+
     def visit(self, node: Node) -> None:
         if any(name in self.aliases for name in node.inputs):
             node = replace(node, inputs=tuple(self.aliases.get(n, n) for n in node.inputs))
+        if self.selections and self.selections.resolve(node):
+            return
         if any(name not in self.graph.specs for name in node.reads):
             self.rest.append(node)
             return

@@ -1,0 +1,60 @@
+"""Winograd's F(4x4, 3x3) convolution: 36 products for each 4x4 tile of outputs, not 144.
+
+See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from onnx_jax.kernels.window import Window
+
+TILE = 4
+_SPAN = TILE + 2
+_POINTS = np.array([0, 3 / 4, -3 / 4, 3 / 2, -3 / 2])
+"""Where polynomials are evaluated, besides at infinity. These round less than the usual ±1, ±2."""
+
+
+def _evaluation(terms: int) -> np.ndarray:
+    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+
+
+_INTERPOLATION = np.linalg.inv(_evaluation(_SPAN)).T.round(14)
+_SCALES = np.array([row[row != 0][-1] for row in _INTERPOLATION])[:, None]
+_DATA, _FILTER, _RESULT = _INTERPOLATION / _SCALES, _evaluation(3) * _SCALES, _evaluation(TILE).T
+
+
+def winograd(x: Array, filters: Array, window: Window) -> Array:
+    batch, height, width, channels = x.shape
+    rows, columns = window.output_sizes((height, width))
+    down, across = -(-rows // TILE), -(-columns // TILE)
+    (top, _), (left, _) = window.padding
+    bottom, right = down * TILE + 2 - height - top, across * TILE + 2 - width - left
+    x = lax.pad(x, x.dtype.type(0), [(0, 0, 0), (top, bottom, 0), (left, right, 0), (0, 0, 0)])
+
+    x = _mix(_DATA, _tile_lines(x, axis=1), axis=0)
+    x = _mix(_DATA, _tile_lines(x, axis=3), axis=0)
+    both_axes = np.kron(_FILTER, _FILTER).astype(x.dtype)
+    transformed = jnp.tensordot(both_axes, filters.swapaxes(0, 1).reshape(9, channels, -1), 1)
+    y = x.reshape(_SPAN**2, -1, channels) @ transformed
+
+    y = _mix(_RESULT, list(y.reshape(_SPAN, _SPAN, batch, down, across, -1)), axis=4)
+    y = _mix(_RESULT, list(y), axis=2)
+    return y.reshape(batch, down * TILE, across * TILE, -1)[:, :rows, :columns]
+
+
+def _tile_lines(x: Array, axis: int) -> list[Array]:
+    """The first line of every tile, the second line of every tile, and so on."""
+    reach = x.shape[axis] - _SPAN + 1
+    return [lax.slice_in_dim(x, line, line + reach, TILE, axis) for line in range(_SPAN)]
+
+
+def _mix(matrix: np.ndarray, lines: Sequence[Array], axis: int) -> Array:
+    """`matrix @ lines` as sums, which XLA fuses into one pass and a product it would not."""
+    rows = []
+    for weights in matrix.astype(lines[0].dtype):
+        first, *others = (x if w == 1 else x * w for w, x in zip(weights, lines) if w)
+        rows.append(sum(others, first))
+    return jnp.stack(rows, axis)

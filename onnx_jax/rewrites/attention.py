@@ -1,0 +1,69 @@
+"""Recognises attention in its exported form, `softmax(scale * q @ k + bias) @ v`."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from onnx_jax.graph import Node
+from onnx_jax.kernels.attention import attend
+from onnx_jax.ops.registry import Operator
+from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.products import scaled
+
+
+def fuse_attention(editor: Editor, node: Node) -> bool:
+    if kind(node) != "MatMul":
+        return False
+    weights, value = node.inputs
+    unguarded = _before_nan_guard(editor, weights)
+    softmax = editor.source(unguarded, "Softmax")
+    shape = editor.spec(weights).shape
+    if (
+        not softmax
+        or len(shape) not in (3, 4)
+        or softmax.attributes["axis"] not in (-1, len(shape) - 1)
+    ):
+        return False
+    scores = softmax.inputs[0]
+    add = editor.private_source(scores, "Add")
+    for logits, bias in (add.inputs, add.inputs[::-1]) if add else [(scores, "")]:
+        scale, product = scaled(editor, logits)
+        if not (matmul := editor.private_source(product, "MatMul")):
+            continue
+        (query_scale, query), (key_scale, key) = (scaled(editor, name) for name in matmul.inputs)
+        same_batch = all(editor.spec(name).shape[:-2] == shape[:-2] for name in (query, key, value))
+        if same_batch and editor.spec(product).shape == shape and 0 not in shape:
+            scale *= query_scale * key_scale
+            guarded = unguarded != weights
+            output = node.outputs[0]
+            editor.add(
+                ATTENTION, query, key, value, bias, output=output, scale=scale, guarded=guarded
+            )
+            return True
+    return False
+
+
+def _before_nan_guard(editor: Editor, name: str) -> str:
+    """Torch follows the softmax with `where(isnan(p), 0, p)`, for rows that are wholly masked."""
+    if where := editor.private_source(name, "Where"):
+        test, zero, weights = where.inputs
+        is_nan = editor.source(test, "IsNaN")
+        same_shape = editor.spec(name) == editor.spec(weights)
+        if is_nan and is_nan.inputs == (weights,) and editor.number(zero) == 0 and same_shape:
+            return weights
+    return name
+
+
+def attention(
+    query: Array, key: Array, value: Array, bias: Array | None, *, scale: float, guarded: bool
+) -> Array:
+    """The keys come transposed, as the graph has them."""
+    heads = (x if x.ndim == 4 else x[None] for x in (query, key.mT, value))
+    y = attend(*heads, scale=scale, bias=bias, edit_weights=_zero_nans if guarded else None)
+    return y if query.ndim == 4 else y[0]
+
+
+def _zero_nans(weights: Array) -> Array:
+    return jnp.where(jnp.isnan(weights), 0, weights)
+
+
+ATTENTION = Operator(attention)

@@ -1,0 +1,110 @@
+"""Keeps data channels-last from each convolution on, as far as the nodes after it allow.
+
+A node that is moved leaves behind a Transpose back to its old output. Where every reader has been
+moved too, nothing reads that Transpose and it is dropped.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnx_jax.graph import Node
+from onnx_jax.ops.values import ints, sizes_array
+from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.specs import TensorSpec
+
+_ALONG_ONE_AXIS = ("Concat", "Split", "Softmax", "LogSoftmax")
+
+
+def to_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+def to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def move_channels_last(editor: Editor, node: Node) -> bool:
+    output = editor.graph.specs.get(node.outputs[0])
+    if not isinstance(output, TensorSpec) or output.ndim < 3 or node.subgraphs:
+        return False
+    rank, operator = output.ndim, node.operator
+    arrived = [at for at, name in enumerate(node.inputs) if _last_form(editor, name, rank)]
+    if not arrived and not operator.channels_last:
+        return False
+    data: list[int] = [0]
+    changes: dict[str, Any] = {}
+    if operator.elementwise:
+        data = [at for at, n in enumerate(node.inputs) if n and set(editor.spec(n).shape) - {1}]
+    elif (
+        editor.graph.specs.get(node.inputs[0]) is None
+        or getattr(editor.spec(node.inputs[0]), "ndim", 0) != rank
+    ):
+        return False
+    elif "channel_axis" in operator.parameters and (operator.channels_last or 0 in arrived):
+        changes = {"channel_axis": -1}
+    elif kind(node) in _ALONG_ONE_AXIS and (node.version >= 13 or "Softmax" not in node.op_type):
+        data = list(range(len(node.inputs))) if node.op_type == "Concat" else [0]
+        changes = {
+            "axis": to_first(rank)[node.attributes.get("axis", int(node.op_type == "Concat"))]
+        }
+    elif 0 in arrived and (moved := _with_moved_axes(editor, node, rank)):
+        node = moved
+    else:
+        return False
+
+    inputs = [_last(editor, n, rank) if at in data else n for at, n in enumerate(node.inputs)]
+    results = node.outputs if kind(node) == "Split" or operator.elementwise else node.outputs[:1]
+    renamed = {name: editor.fresh_name() for name in results if name}
+    outputs = tuple(renamed.get(name, name) for name in node.outputs)
+    attributes = {**node.attributes, **changes}
+    editor.add_node(replace(node, inputs=tuple(inputs), outputs=outputs, attributes=attributes))
+    for name, last in renamed.items():
+        editor.add("Transpose", last, output=name, perm=to_first(rank))
+    return True
+
+
+def _last_form(editor: Editor, name: str, rank: int) -> str:
+    """The channels-last value that this one is a mere Transpose of, if there is one."""
+    node = editor.source(name, "Transpose")
+    return node.inputs[0] if node and node.attributes.get("perm") == to_first(rank) else ""
+
+
+def _last(editor: Editor, name: str, rank: int) -> str:
+    if ready := _last_form(editor, name, rank):
+        return ready
+    shape = editor.spec(name).shape
+    if len(shape) < rank:
+        name = editor.add("Reshape", name, shape=(1,) * (rank - len(shape)) + shape, allowzero=1)
+    return editor.add("Transpose", name, perm=to_last(rank))
+
+
+def _with_moved_axes(editor: Editor, node: Node, rank: int) -> Node | None:
+    """A Slice, a Pad or a reduction, naming the axes that channels-last data has."""
+    reduces = kind(node).startswith("Reduce")
+    if not reduces and (
+        kind(node) not in ("Slice", "Pad") or node.version == 1 and kind(node) == "Pad"
+    ):
+        return None
+    axes = editor.argument(node, "axes")
+    if axes is None and node.op_type == "Pad":
+        pads = np.array(ints(editor.argument(node, "pads")), object).reshape(2, rank)
+        return _with_argument(editor, node, "pads", pads[:, to_last(rank)].ravel().tolist())
+    if axes is None and node.op_type == "Slice":
+        axes = range(len(editor.argument(node, "starts")))
+    if axes is None:
+        return None
+    return _with_argument(editor, node, "axes", [to_first(rank)[axis] for axis in ints(axes)])
+
+
+def _with_argument(editor: Editor, node: Node, parameter: str, values: list[int]) -> Node:
+    position = list(node.operator.parameters).index(parameter)
+    if position >= len(node.inputs):
+        return replace(node, attributes={**node.attributes, parameter: tuple(values)})
+    inputs = (
+        *node.inputs[:position],
+        editor.constant(sizes_array(values)),
+        *node.inputs[position + 1 :],
+    )
+    return replace(node, inputs=inputs, type_rules=())
