@@ -37,7 +37,7 @@ def _accept(value: Any, *, dtype: np.dtype | None) -> Any:
             return x
         return _cast(x, dtype, f"a value doesn't fit {dtype}", marked=False)
 
-    return value if dtype in (None, object) else jax.tree.map(convert, value)
+    return value if dtype is None or dtype.kind == "O" else jax.tree.map(convert, value)
 
 
 def _deliver(value: Any, *, narrow: bool) -> Any:

@@ -42,8 +42,10 @@ def call(
     except NotImplementedError as error:
         raise UnsupportedError(f"{node.label}: {error}") from error
     except Exception as error:  # JAX and NumPy report misfits as all kinds of error.
-        given = ", ".join(f"{name!r} {spec_of(values[name])}" for name in node.inputs if name)
-        raise NodeError(f"{node.label}: {error}\nIts inputs are {given or 'none'}.") from error
+        specs = {name: spec_of(values[name]) for name in node.inputs if name}
+        given = ", ".join(f"{name!r} {spec}" for name, spec in specs.items()) or "none"
+        message = f"{node.label}: {error}\nIts inputs are {given}."
+        raise NodeError(message, node, specs.values()) from error
     results = result if isinstance(result, tuple) else (result,)
     if any(node.outputs[len(results) :]):
         raise ModelError(f"{node.label} has {len(node.outputs)} outputs but makes {len(results)}.")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
@@ -26,6 +27,13 @@ class DynamicShapeError(Error):
 
 class NodeError(ModelError, InputError):
     """A node's operands don't fit. Either the file or the sizes of the inputs are at fault."""
+
+    def __init__(self, message: str, node: Any = None, operands: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.node, self.operands = node, tuple(operands)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NodeError, self.args
 
 
 def suggestion(name: object, choices: Iterable[str]) -> str:

@@ -1,23 +1,23 @@
 """The public object: an ONNX model as a pure JAX function."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
+from onnx_jax import exporting
 from onnx_jax.blueprint import Blueprint
-from onnx_jax.boundary import GIVEN
-from onnx_jax.errors import InputError, suggestion
-from onnx_jax.files.model_file import placed
-from onnx_jax.graph import Graph, ValueInfo
-from onnx_jax.inputs import by_name, checked, complete
-from onnx_jax.ops.values import NeedsHost, concrete
+from onnx_jax.errors import InputError
+from onnx_jax.files import saving
+from onnx_jax.files.model_file import to_device
+from onnx_jax.graph import ValueInfo
+from onnx_jax.leaves import Leaves, Params, check_names, copied, is_concrete
 from onnx_jax.outputs import Outputs
+from onnx_jax.shortcuts import Shortcuts, signature
 from onnx_jax.tracing.weights import Weights
-
-Params = Mapping[str, Any]
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -29,7 +29,8 @@ class Model:
 
     def __init__(self, blueprint: Blueprint, weights: Params) -> None:
         self._blueprint = blueprint
-        self._weights = Weights(weights)
+        self._leaves = Leaves(blueprint.weights, weights)
+        self._shortcuts = Shortcuts()
 
     @property
     def inputs(self) -> tuple[ValueInfo, ...]:
@@ -43,96 +44,113 @@ class Model:
 
     @property
     def params(self) -> dict[str, jax.Array]:
-        """The trainable weights, under the file's names and in the file's layout."""
-        return {name: self._weights.arrays[name] for name in self._blueprint.roles.params}
+        """The trainable weights, under the file's names and in its layout. They may be donated."""
+        return self._leaves.lend(self._blueprint.roles.params)
 
     @property
     def state(self) -> dict[str, jax.Array]:
-        """BatchNormalization's running means and variances."""
-        return {name: self._weights.arrays[name] for name in self._blueprint.roles.state}
+        """BatchNormalization's running means and variances. They may be donated."""
+        return self._leaves.lend(self._blueprint.roles.state)
 
     def __call__(self, /, *inputs: Any, rng: jax.Array | None = None, **named: Any) -> Any:
         """Inference, on inputs given by position, by name or as one mapping."""
-        return self._packed(self._run(self._weights, inputs, named, rng))
+        plain = not named and rng is None
+        if plain and (shortcut := self._shortcuts.get(signature(inputs))):
+            return self._packed(shortcut(inputs))
+        results = self._blueprint.run(self._weights, inputs, named, rng)
+        if plain:
+            self._shortcuts.learn(self._blueprint, self._weights, inputs)
+        return self._packed(results)
 
     def apply(
         self, params: Params, /, *inputs: Any, rng: jax.Array | None = None, **named: Any
     ) -> Any:
         """The same function with other weights: any subset of `params` and `state`."""
-        weights = Weights(self._updated(params), lasting=False)
-        return self._packed(self._run(weights, inputs, named, rng))
+        weights = Weights(self._leaves.replaced(params), lasting=False)
+        return self._packed(self._blueprint.run(weights, inputs, named, rng))
+
+    def train(
+        self,
+        params: Params,
+        state: Params,
+        /,
+        *inputs: Any,
+        rng: jax.Array | None = None,
+        **named: Any,
+    ) -> tuple[Any, dict[str, jax.Array]]:
+        """The training pass: the outputs, and the new value of everything in `state`.
+
+        A BatchNormalization whose statistics are in `state` uses the batch's and updates them.
+        The others stay frozen. Dropout nodes drop, for which they need `rng`.
+        """
+        blueprint, count = self._blueprint, len(self.outputs)
+        check_names(state, blueprint.roles.state, "running statistic")
+        names = tuple(name for name in blueprint.roles.state if name in state)
+        weights = Weights(self._leaves.replaced(params, state), lasting=False)
+        results = blueprint.run(weights, inputs, named, rng, blueprint.for_training(names))
+        return self._packed(results[:count]), dict(zip(names, results[count:]))
 
     def bind(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> "Model":
         """A model with these inputs fixed as constants, so that they stay known under `jit`."""
-        blueprint = self._blueprint
-        constants = {}
-        for name, value in checked({**(inputs or {}), **named}, blueprint.accepted).items():
-            try:
-                array = concrete(value)
-            except NeedsHost:
-                raise InputError(f"input {name!r} is traced; bind it outside jit.") from None
-            exact = checked({name: array}, blueprint.accepted)[name]
-            constants[name] = placed(exact.copy())
-        kept = {name: x for name, x in self._weights.arrays.items() if name not in constants}
-        bound = replace(
-            blueprint,
-            inputs=tuple(info for info in blueprint.inputs if info.name not in constants),
-            roles=blueprint.roles.without(constants),
-            weights={name: blueprint.weights[name] for name in kept},
-            constants={**blueprint.constants, **constants},
-            bound=blueprint.bound.union(constants),
-        )
-        return Model(bound, kept)
+        bound = self._blueprint.bind({**(inputs or {}), **named})
+        return Model(bound, {name: self._leaves.values[name] for name in bound.weights})
 
-    def _run(
-        self,
-        weights: Weights,
-        positional: tuple[Any, ...],
-        named: Mapping[str, Any],
-        rng: jax.Array | None,
-        graph: Graph | None = None,
-    ) -> list[Any]:
+    def with_params(self, params: Params) -> "Model":
+        """A model with copies of these weights: any subset of `params` and `state`."""
+        weights = self._leaves.replaced(params)
+        return Model(self._blueprint, weights | {name: copied(weights[name]) for name in params})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the original graph with this model's weights, as a standard ONNX file.
+
+        Past 2 GB, the weights go to a file beside it. A failed save leaves the old model whole.
+        """
         blueprint = self._blueprint
-        given = checked(by_name(blueprint.inputs, positional, named), blueprint.accepted)
-        given = complete(given, blueprint.inputs)
-        plan = blueprint.plan(frozenset(given), not jax.enable_x64.value, graph)
-        values = {name + GIVEN: value for name, value in given.items()}
-        return blueprint.runner.run(plan, values, weights, (_as_key(rng), ()))
+        tensors = {**blueprint.constants, **self._concrete_weights("saved").arrays}
+        saving.save(blueprint.file.skeleton, tensors, blueprint.untied, Path(path).expanduser())
+
+    def export(
+        self, *specs: Any, platforms: Sequence[str] | None = None, constraints: Sequence[str] = ()
+    ) -> jax.export.Exported:
+        """The model ahead of time, with its weights inside and plain tuples as outputs.
+
+        Args:
+            specs: By position or in one mapping, a `jax.ShapeDtypeStruct`, an array or a shape
+                such as `"batch, 3, 224, 224"`. An input with none keeps the file's shape.
+            platforms: Any of `"cpu"`, `"cuda"`, `"rocm"` and `"tpu"`. By default, this machine's.
+            constraints: Bounds on symbolic sizes, such as `"seq <= 512"`, beyond those derived.
+        """
+        weights = self._concrete_weights("exported")
+        return exporting.export(self._blueprint, weights, specs, platforms, constraints)
+
+    @property
+    def _weights(self) -> Weights:
+        return self._leaves.weights
+
+    def _concrete_weights(self, purpose: str) -> Weights:
+        if not self._weights.preparable:
+            raise InputError(f"the model's weights are traced, so it can't be {purpose} here.")
+        return self._weights
 
     def _packed(self, results: list[Any]) -> Any:
         return results[0] if len(results) == 1 else Outputs(self._blueprint.graph.outputs, results)
 
-    def _updated(self, params: Params) -> dict[str, Any]:
-        specs = self._blueprint.weights
-        if not isinstance(params, Mapping):
-            raise InputError(f"params must be a mapping by name, not a {type(params).__name__}.")
-        arrays = dict(self._weights.arrays)
-        for name, array in params.items():
-            if name not in specs:
-                raise InputError(f"the model has no weight {name!r}.{suggestion(name, specs)}")
-            shape, dtype = specs[name]
-            if jnp.shape(array) != shape:
-                raise InputError(
-                    f"weight {name!r} has shape {jnp.shape(array)}; it must be {shape}."
-                )
-            with jax.enable_x64(True):
-                arrays[name] = jnp.asarray(array, dtype)
-        return arrays
-
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Blueprint]:
-        arrays = self._weights.arrays
-        return [
-            (jax.tree_util.DictKey(n), arrays[n]) for n in self._blueprint.weights
-        ], self._blueprint
+        values, key = self._leaves.values, jax.tree_util.DictKey
+        return [(key(name), values[name]) for name in self._blueprint.weights], self._blueprint
+
+    def tree_flatten(self) -> tuple[list[Any], Blueprint]:
+        return [self._leaves.values[name] for name in self._blueprint.weights], self._blueprint
 
     @classmethod
     def tree_unflatten(cls, blueprint: Blueprint, leaves: Iterable[Any]) -> "Model":
         return cls(blueprint, dict(zip(blueprint.weights, leaves)))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        leaves, blueprint = self.tree_flatten()
+        return _restored, (blueprint, [np.asarray(x) if is_concrete(x) else x for x in leaves])
 
-def _as_key(rng: Any) -> jax.Array | None:
-    if rng is None or jnp.issubdtype(getattr(rng, "dtype", int), jax.dtypes.prng_key):
-        return rng
-    if jnp.shape(rng) != (2,):
-        raise InputError(f"rng must be a key, such as jax.random.key(0), not {rng!r}.")
-    return jax.random.wrap_key_data(rng)
+
+def _restored(blueprint: Blueprint, leaves: list[Any]) -> Model:
+    placed = (to_device(x) if isinstance(x, np.ndarray) else x for x in leaves)
+    return Model.tree_unflatten(blueprint, placed)

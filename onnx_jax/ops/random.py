@@ -1,10 +1,14 @@
 """Operators that draw random numbers, with the key that `scope.random_key` gives them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from onnx_jax.graph import Node
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.scope import random_key, scope
 from onnx_jax.ops.values import Ints, Tensor, as_jax, is_known, static, to_dtype, widened
@@ -129,3 +133,13 @@ def dropout_with_float_mask(
 ) -> tuple[Array, Array]:
     y, kept = dropout_by_attribute(x, ratio=ratio, is_test=is_test)
     return y, kept.astype(x.dtype)
+
+
+def needs_key(node: Node, constants: Mapping[str, Any]) -> bool:
+    """Whether the node has no seed and may draw numbers in inference."""
+    if not node.operator.random or "seed" in node.attributes:
+        return False
+    if node.op_type != "Dropout":
+        return True
+    mode = (*node.inputs, "", "")[2]
+    return bool(constants.get(mode, mode)) or not node.attributes.get("is_test", 1)

@@ -6,7 +6,15 @@ import math
 import numpy as np
 
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import Ints, Tensor, ints, namespace, normalize_axis, sizes_array
+from onnx_jax.ops.values import (
+    Ints,
+    Tensor,
+    ints,
+    namespace,
+    normalize_axis,
+    same_size,
+    sizes_array,
+)
 
 
 @op("Identity", folds=True)
@@ -47,7 +55,7 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @op("Squeeze", static=("axes",), folds=True)
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
     if axes is None or np.size(axes) == 0:
-        return x.reshape([size for size in x.shape if size != 1])
+        return x.reshape([size for size in x.shape if not same_size(size, 1)])
     return x.squeeze(tuple({normalize_axis(axis, x.ndim) for axis in ints(axes)}))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import onnx
 from jax import Array
@@ -14,6 +15,9 @@ Tensor = Any
 
 Ints = np.ndarray | Sequence[int]
 """Integers from an attribute or from a static input."""
+
+FLOAT6 = (ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn)
+"""XLA can't compile these before jaxlib 0.12, and there a constant of them crashes it."""
 
 
 class NeedsHost(Exception):
@@ -53,6 +57,11 @@ def is_text(x: Any) -> bool:
     return is_known(x) and x.dtype == object and (x.size == 0 or isinstance(x.flat[0], str))
 
 
+def stays_on_host(x: Any) -> bool:
+    """Whether `x` is a NumPy array that no XLA program may hold."""
+    return is_text(x) or (is_known(x) and x.dtype in FLOAT6)
+
+
 def is_symbolic(x: Any) -> bool:
     """Whether `x` is a known value that holds symbolic dimensions."""
     return is_known(x) and x.dtype == object and not is_text(x)
@@ -71,7 +80,7 @@ def namespace(*tensors: Tensor) -> Any:
 
 
 def as_jax(x: Tensor) -> Array:
-    if is_text(x):
+    if stays_on_host(x):
         raise NeedsHost
     if is_symbolic(x):
         return jnp.stack([jnp.asarray(size, element_type(x)) for size in x.flat]).reshape(x.shape)
@@ -96,6 +105,13 @@ def sizes_array(sizes: Any, dtype: Any = np.int64) -> np.ndarray:
     if any(map(jax.export.is_symbolic_dim, array.flat)):
         return array.view(np.dtype(object, metadata={"stands_for": np.dtype(dtype)}))
     return array.astype(np.int64).astype(dtype)
+
+
+def same_size(a: Any, b: Any) -> bool:
+    """`a == b`, except that it raises where the answer depends on a symbolic dimension."""
+    if a == b:
+        return True
+    return not (b > a or b < a) if isinstance(a, int) else not (a > b or a < b)
 
 
 def to_dtype(element_type: int) -> np.dtype:

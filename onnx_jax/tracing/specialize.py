@@ -19,9 +19,10 @@ from onnx_jax.graph import Graph, Node, needed_for
 from onnx_jax.ops import control_flow, faults
 from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
-from onnx_jax.ops.values import NeedsHost, is_known, is_text, sizes_array
+from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, stays_on_host
 from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
+from onnx_jax.tracing.sizes import fold_sizes, not_foldable
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -68,6 +69,7 @@ class _Specializer:
         self.selections = Selections(self.graph, self.add) if optimize else None
         self.constants: dict[str, Any] = {}
         self.computable: set[str] = set()  # Values that follow from constants alone.
+        self.undecided: dict[Node, NodeError] = {}  # Why arithmetic on symbols didn't fold.
         self.aliases: dict[str, str] = {}
         self.compiled: list[Node] = []
         self.on_host: list[Node] = []
@@ -176,16 +178,15 @@ class _Specializer:
         specs = {name: self.graph.specs[name] for name in node.outputs if name}
         if not all(is_small(spec.shape, limits.KNOWN_SIZE) for spec in specs.values()):
             return
-        symbolic = any(self.graph.known[name].dtype == object for name in node.reads)
-        if symbolic and any(spec.dtype.kind not in "ib" for spec in specs.values()):
-            return
-        try:
+        if symbolic := any(is_symbolic(self.graph.known[name]) for name in node.reads):
+            try:
+                results = fold_sizes(node, self.graph.known, specs)
+            except NodeError as error:  # The program computes it, unless a shape depends on it.
+                self.undecided[node] = error
+                return
+        else:
             with np.errstate(all="ignore"):
                 results = call(node, self.graph.known, traced=False)
-        except NodeError:
-            if symbolic:  # Not every question about a symbolic dimension has an answer yet.
-                return
-            raise
         for name, result in results.items():
             dtype = specs[name].dtype
             array = sizes_array(result, dtype) if symbolic else np.asarray(result).astype(dtype)
@@ -214,7 +215,7 @@ class _Specializer:
             self.make_known(name)
         with jax.core.eval_context(), faults.collecting():
             for name, value in call(node, self.graph.known, traced=False).items():
-                if is_text(value) or isinstance(spec_of(value), TensorSpec):
+                if stays_on_host(value) or isinstance(spec_of(value), TensorSpec):
                     self.set_constant(name, np.asarray(value))
                 else:
                     self.on_host.append(node)
@@ -227,6 +228,8 @@ class _Specializer:
         values = dict(self.constants)
         with jax.core.eval_context(), faults.collecting() as found:
             for node in needed_for([name], self.compiled, self.constants):
+                if any(is_symbolic(values[each]) for each in node.reads):
+                    raise self.undecided.get(node) or not_foldable(node)
                 values |= call(node, values)
             faults.raise_from(np.asarray(found.report()), found.messages)
         self.set_constant(name, np.asarray(values[name]))

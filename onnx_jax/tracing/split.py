@@ -6,14 +6,14 @@ through them. The split is what makes inference pay for that code only once.
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from onnx_jax import limits
+from onnx_jax.jaxprs import Cuttable, variables
 from onnx_jax.kernels.products import UNPREPARED
 from onnx_jax.specs import Known, is_small
 
@@ -35,34 +35,7 @@ class Recipes:
         return self._numbers.setdefault(recipe, next(self._counter))
 
 
-class Trace:
-    """A jaxpr, from which functions between any of its variables can be cut."""
-
-    def __init__(self, closed: Any) -> None:
-        self.jaxpr: Jaxpr = closed.jaxpr
-        self.constants = dict(zip(self.jaxpr.constvars, closed.consts))
-
-    def function(self, inputs: Sequence[Var], outputs: Sequence[Any]) -> Callable[..., list[Any]]:
-        equations, used = self.needed(outputs, set(inputs))
-        constants = {var: value for var, value in self.constants.items() if var in used}
-        info = self.jaxpr.debug_info.with_unknown_names()
-        part = Jaxpr([], [*constants, *inputs], outputs, equations, self.jaxpr.effects, info)
-
-        def onnx_model(*arguments: Any) -> list[Any]:
-            with jax.enable_x64(True):
-                return jax.core.eval_jaxpr(part, [], *constants.values(), *arguments)
-
-        return onnx_model
-
-    def needed(self, outputs: Iterable[Any], given: set[Var]) -> tuple[list[JaxprEqn], set[Var]]:
-        """The equations behind `outputs`, back to the `given` variables, and all that they use."""
-        used, equations = set(_variables(outputs)), []
-        for equation in reversed(self.jaxpr.eqns):
-            if equation.effects or any(v in used and v not in given for v in equation.outvars):
-                equations.append(equation)
-                used.update(_variables(equation.invars))
-        return equations[::-1], used
-
+class Trace(Cuttable):
     def preparable(self, weights: Mapping[Var, str], recipes: Recipes) -> dict[Var, int]:
         """The values worth computing once, the weights themselves included, and their recipes."""
         numbers = {var: recipes.number(name) for var, name in weights.items()}
@@ -70,7 +43,7 @@ class Trace:
             numbers[var] = recipes.number(Known(np.asarray(value)))
         from_weights, worthwhile = set(weights), set(weights)
         for equation in self.jaxpr.eqns:
-            operands = _variables(equation.invars)
+            operands = variables(equation.invars)
             if all(var in numbers for var in operands) and _can_prepare(equation):
                 recipe = (equation.primitive, *equation.params.items()) + tuple(
                     Known(np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else numbers[x]
@@ -86,12 +59,10 @@ class Trace:
         return {var: number for var, number in numbers.items() if var in used and var in worthwhile}
 
 
-def _variables(atoms: Iterable[Any]) -> list[Var]:
-    return [atom for atom in atoms if not isinstance(atom, Literal)]
-
-
 def _can_prepare(equation: JaxprEqn) -> bool:
     if equation.effects or equation.params.get("name") == UNPREPARED:
+        return False
+    if equation.primitive.name == "dim_as_value":  # A symbolic size is only known in the call.
         return False
     operands: list[Any] = [atom.aval for atom in equation.invars]
     results: list[Any] = [var.aval for var in equation.outvars]
