@@ -11,12 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from onnx_jax.files.parser import Parser
 from onnx_jax.files.provenance import nodes_of
-from onnx_jax.files.tensors import external_locations, read_tensor
+from onnx_jax.files.tensors import Storage
 
 LARGEST_MESSAGE = 2**31 - 2**24
 """In bytes: protobuf's limit, less a margin for its framing."""
@@ -62,11 +61,9 @@ def save(
 
 def _stored(model: onnx.ModelProto, tensors: Mapping[str, Any]) -> Iterator[Slot]:
     """The tensors that the skeleton lacks or that have changed. The others stay as they are."""
-    # Each call of a local function has a name of its own for the function's constants.
-    parts = {id(part): (part, name) for name, part in Parser(model, None).tensors.items()}
-    for part, name in parts.values():
+    for name, part in Parser(model).tensors.items():
         array = tensors[name]
-        if not _is_hollow(part) and _same(read_tensor(part, None), array):
+        if not _is_hollow(part) and _same(Storage().read(part), array):
             continue
         if isinstance(part, SparseTensorProto):
             flat = np.asarray(array).ravel()
@@ -131,10 +128,6 @@ def _new_file(path: Path, *, like: Path) -> Iterator[IO[bytes]]:
 def _own_data_files(path: Path) -> set[Path]:
     """The data files that a save made for the model now at `path`. Others may be shared."""
     pattern = re.compile(rf"{re.escape(path.name)}\.[0-9a-f]{{16}}\.data")
-    if not path.is_file() or not any(map(pattern.fullmatch, os.listdir(path.parent))):
-        return set()
-    try:
-        locations = external_locations(onnx.load_model_from_string(path.read_bytes()))
-    except DecodeError:
-        return set()
-    return {path.with_name(location) for location in locations if pattern.fullmatch(location)}
+    candidates = list(filter(pattern.fullmatch, os.listdir(path.parent)))
+    content = path.read_bytes() if candidates and path.is_file() else b""
+    return {path.with_name(name) for name in candidates if os.fsencode(name) in content}
