@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from onnx_jax.graph import Node
-from onnx_jax.ops.values import element_type, is_known, is_text
+from onnx_jax.ops.values import element_type, is_known, stays_on_host
 
 
 class TensorSpec(NamedTuple):
@@ -29,7 +29,7 @@ class SequenceSpec:
 
 @dataclass(frozen=True)
 class HostSpec:
-    """Strings or maps, which no XLA program can hold."""
+    """Strings, maps or 6-bit floats, which no XLA program can hold."""
 
 
 HOST = HostSpec()
@@ -41,7 +41,7 @@ Spec = Any
 def spec_of(value: Any) -> Spec:
     if isinstance(value, jax.Array | jax.ShapeDtypeStruct):
         return TensorSpec(value.shape, value.dtype)
-    if is_known(value) and not is_text(value):
+    if is_known(value) and not stays_on_host(value):
         return TensorSpec(value.shape, element_type(value))
     if isinstance(value, list):
         items = tuple(map(spec_of, value))

@@ -1,8 +1,8 @@
 """A model file, read: its graph, its declarations and its tensors."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,10 +12,11 @@ import onnx
 from onnx_jax import limits
 from onnx_jax.errors import ModelError
 from onnx_jax.files.declarations import read_type
+from onnx_jax.files.names import domain_of, text
 from onnx_jax.files.parser import Parser
 from onnx_jax.files.sources import Source, open_source
-from onnx_jax.files.tensors import read_tensor
 from onnx_jax.graph import Graph, ValueInfo
+from onnx_jax.ops.values import stays_on_host
 
 _DATA_FIELDS = ("raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 
@@ -38,39 +39,41 @@ class ModelFile:
 
 def read(source: Source) -> tuple[ModelFile, dict[str, Any]]:
     """The file and its tensors by name: NumPy arrays if small or strings, or else on the device."""
-    model, folder = open_source(source)
-    if not model.HasField("graph"):
-        raise ModelError("this is not an ONNX model: it has no graph.")
-    parser = Parser(model, folder)
-    tensors = {name: placed(read_tensor(each, folder)) for name, each in parser.tensors.items()}
-    for name, tensor in parser.tensors.items():
-        external = isinstance(tensor, onnx.TensorProto) and tensor.data_location
-        if isinstance(tensor, onnx.TensorProto) and (external or tensors[name].size > 64):
-            for field in (*_DATA_FIELDS, "external_data", "data_location"):
-                tensor.ClearField(field)
+    with ExitStack() as closing:
+        model, storage = open_source(source, closing)
+        if not model.HasField("graph"):
+            raise ModelError("this is not an ONNX model: it has no graph.")
+        parser = Parser(model, storage)
+        tensors = {name: placed(storage.read(each, name)) for name, each in parser.tensors.items()}
+        for name, tensor in parser.tensors.items():
+            if name in parser.literals or isinstance(tensor, onnx.SparseTensorProto):
+                storage.embed(tensor)
+            elif tensor.data_location or tensors[name].size > 64:
+                for field in (*_DATA_FIELDS, "external_data", "data_location"):
+                    tensor.ClearField(field)  # type: ignore[arg-type]
     return _describe(model, parser), tensors
 
 
-def reopen(skeleton: bytes, folder: Path | None = None) -> ModelFile:
+def reopen(skeleton: bytes) -> ModelFile:
     model = onnx.load_model_from_string(skeleton)
-    return _describe(model, Parser(model, folder))
+    return _describe(model, Parser(model))
 
 
 def _describe(model: onnx.ModelProto, parser: Parser) -> ModelFile:
     return ModelFile(
         skeleton=model.SerializeToString(),
         graph=parser.graph,
-        inputs={each.name: read_type(each.name, each.type) for each in model.graph.input},
+        inputs={text(each.name): read_type(each.name, each.type) for each in model.graph.input},
         outputs=tuple(read_type(each.name, each.type) for each in model.graph.output),
         initializers=frozenset(parser.initializers),
         literals=frozenset(parser.literals),
-        producer=model.producer_name,
-        opsets={each.domain or "ai.onnx": each.version for each in model.opset_import},
+        producer=text(model.producer_name),
+        opsets={domain_of(each.domain) or "ai.onnx": each.version for each in model.opset_import},
     )
 
 
 def placed(array: np.ndarray) -> Any:
-    return array if array.size <= limits.KNOWN_SIZE or array.dtype == object else to_device(array)
+    return array if array.size <= limits.KNOWN_SIZE or stays_on_host(array) else to_device(array)
 
 
 def to_device(array: Any) -> jax.Array:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from onnx_jax.ops.reductions import arg_max
@@ -48,7 +49,8 @@ def clip(x: Tensor, min: Tensor = None, max: Tensor = None) -> Array:
     """Where the bounds cross, `max` wins."""
     for bound, is_beyond in ((min, jnp.less), (max, jnp.greater)):
         if bound is not None:
-            bound = jnp.asarray(bound).astype(x.dtype).reshape(())
+            with np.errstate(over="ignore"):  # Opset 6's defaults are infinite in float16.
+                bound = jnp.asarray(bound, x.dtype).reshape(())
             x = jnp.where(is_beyond(x, bound), bound, x)
     return x
 

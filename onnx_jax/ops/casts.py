@@ -12,6 +12,7 @@ from onnx_jax.errors import InputError
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.scope import scope
 from onnx_jax.ops.values import (
+    FLOAT6,
     Tensor,
     as_jax,
     concrete,
@@ -71,6 +72,8 @@ def convert(x: Tensor, dtype: np.dtype, *, saturate: int = 1, round_mode: str = 
         return _truncated(x, dtype) if is_float(x) else x.astype(dtype)
     if dtype.itemsize > 1:
         return x.astype(dtype)
+    if dtype in FLOAT6:
+        x = concrete(x)
     x = widened(x) if is_float(x) else x.astype(np.float32)
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _to_power_of_two(x, saturate, round_mode)

@@ -28,9 +28,9 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if (run := _as_slice(data, indices, axis)) is not None:
         return run.reshape((*before, *indices.shape, *after))
     indices = beside(data, indices)
-    marks = not is_known(indices) and data.dtype in _HOLD_NAN
-    rows = pick(data, (slice(None),) * axis + (checked(indices, size, marked=marks),))
-    if marks:  # Under a transformation, NaN then shows just which results a bad index reached.
+    rows = pick(data, (slice(None),) * axis + (checked(indices, size),))
+    if not is_known(indices) and data.dtype in _HOLD_NAN:
+        # Under a transformation, NaN then shows just which results a bad index reached.
         valid = in_range(indices, size).reshape(indices.shape + (1,) * len(after))
         return jnp.where(valid, rows, jnp.nan)
     return rows
@@ -75,7 +75,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     if data.shape[:batch_dims] != indices.shape[:batch_dims]:
         raise ValueError(f"data and indices must agree in their first {batch_dims} axes")
     indices = beside(data, indices)
-    batches = grid(indices, indices.shape[:-1])[:batch_dims]
+    batches = grid(indices.shape[:-1], namespace(indices))[:batch_dims]
     picked = pick(data, (*batches, *coordinates(indices, data.shape[batch_dims:])))
     shape = indices.shape[:-1] + data.shape[batch_dims + indices.shape[-1] :]
     return namespace(picked).broadcast_to(picked, shape)
@@ -92,7 +92,7 @@ def reverse_sequence(
     lengths, longest = beside(x, sequence_lens), x.shape[time_axis]
     valid, xp = (lengths >= 0) & (lengths <= longest), namespace(lengths)
     faults.require(valid, lengths, f"a sequence's length must be from 0 to {longest}")
-    index = grid(lengths, x.shape[:2])
+    index = grid(x.shape[:2], xp)
     ends = xp.expand_dims(xp.where(valid, lengths, 0).astype(np.int32), time_axis)
     time = index[time_axis]
     index[time_axis] = xp.where(time < ends, ends - 1 - time, time)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from onnx_jax import limits
+from onnx_jax.ops.indices import grid
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import (
     Ints,
@@ -40,7 +41,7 @@ def constant_of_shape(shape: Ints, *, value: np.ndarray | None = None) -> Tensor
 def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     if x.ndim != 2:
         raise ValueError("it needs a matrix")
-    rows, columns = _namespace_for(x.shape).indices(x.shape, np.int64, sparse=True)
+    rows, columns = grid(x.shape, _namespace_for(x.shape))
     return (columns - rows == k).astype(x.dtype if dtype is None else to_dtype(dtype))
 
 

@@ -25,11 +25,10 @@ def in_range(indices: Tensor, size: int) -> Tensor:
     return (indices >= -size) & (indices < size)
 
 
-def checked(indices: Tensor, size: int, *, marked: bool = False) -> Tensor:
+def checked(indices: Tensor, size: int) -> Tensor:
     """Indices from 0 to `size - 1`. One out of range is a fault, and 0 stands in for it."""
     xp, valid = namespace(indices), in_range(indices, size)
-    message = f"an index is out of range for an axis of size {size}"
-    faults.require(valid, indices, message, marked=marked)
+    faults.require(valid, indices, f"an index is out of range for an axis of size {size}")
     is_long = not jax.export.is_symbolic_dim(size) and size >= 2**31
     positions = xp.where(valid, xp.where(indices < 0, indices + size, indices), 0)
     return positions.astype(np.int64 if is_long else np.int32)
@@ -42,9 +41,12 @@ def coordinates(indices: Tensor, sizes: Sequence[int]) -> tuple[Tensor, ...]:
     return tuple(checked(indices[..., at], sizes[at]) for at in range(indices.shape[-1]))
 
 
-def grid(indices: Tensor, shape: Sequence[int]) -> list[Tensor]:
+def grid(shape: Sequence[int], xp: Any) -> list[Tensor]:
     """For each axis of `shape`, its own positions, shaped to broadcast."""
-    return list(namespace(indices).indices(shape, np.int32, sparse=True))
+    return [
+        xp.arange(size, dtype=np.int32).reshape(size, *[1] * (len(shape) - 1 - axis))
+        for axis, size in enumerate(shape)
+    ]
 
 
 def require_elementwise_fit(data: Tensor, indices: Tensor, axis: int) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.ops.registry import op
+from onnx_jax.ops.unary import absolute
 from onnx_jax.ops.values import (
     Ints,
     Tensor,
@@ -87,7 +88,7 @@ def reduce_sum_square(x: Array, axes: Axes) -> Array:
 
 @_reduction("ReduceL1")
 def reduce_l1(x: Array, axes: Axes) -> Array:
-    return jnp.abs(x).sum(axes, x.dtype)
+    return absolute(x).sum(axes, x.dtype)
 
 
 @_reduction("ReduceL2")
@@ -108,22 +109,28 @@ def reduce_log_sum_exp(x: Array, axes: Axes) -> Array:
     return jax.nn.logsumexp(_real(x), axes)
 
 
-def _position_of(find: Callable[..., Array]) -> Callable[..., Array]:
+def _position_of(find: Callable[..., Array], extreme: Callable[..., Array]) -> Callable[..., Array]:
+    def first(x: Array, axis: int) -> Array:
+        if x.dtype.itemsize == 8:  # Before JAX 0.12, `find` can't lower 64 bits with x64 off.
+            is_best = (x == extreme(x, axis, keepdims=True)) | jnp.isnan(x)
+            return lax.argmax(is_best, axis, jnp.int32)
+        return find(x, axis, jnp.int32)
+
     def position(
         x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Array:
         axis = normalize_axis(axis, x.ndim)
         if select_last_index:
-            found = x.shape[axis] - 1 - find(jnp.flip(x, axis), axis, jnp.int32)
+            found = x.shape[axis] - 1 - first(jnp.flip(x, axis), axis)
         else:
-            found = find(x, axis, jnp.int32)
+            found = first(x, axis)
         return (jnp.expand_dims(found, axis) if keepdims else found).astype(jnp.int64)
 
     return position
 
 
-arg_max = op("ArgMax")(_position_of(lax.argmax))
-arg_min = op("ArgMin")(_position_of(lax.argmin))
+arg_max = op("ArgMax")(_position_of(lax.argmax, jnp.max))
+arg_min = op("ArgMin")(_position_of(lax.argmin, jnp.min))
 
 
 @op("TopK", static=("k",))
@@ -161,4 +168,9 @@ cum_prod = op("CumProd", static=("axis",))(_running(lax.cumprod, 1))
 
 @op("LogCumSumExp")
 def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
-    return lax.cumlogsumexp(widened(x), normalize_axis(axis, x.ndim)).astype(x.dtype)
+    def log_add_exp(a: Array, b: Array) -> Array:
+        is_masked = jnp.isneginf(a) & jnp.isneginf(b)  # There, JAX's gradient would be NaN.
+        return jnp.where(is_masked, -jnp.inf, jnp.logaddexp(jnp.where(is_masked, 0, a), b))
+
+    along = normalize_axis(axis, x.ndim)
+    return lax.associative_scan(log_add_exp, widened(x), axis=along).astype(x.dtype)

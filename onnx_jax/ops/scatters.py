@@ -41,7 +41,7 @@ def scatter_elements(
     require_elementwise_fit(data, indices, axis)
     _require_shape(updates, indices.shape)
     indices = beside(data, indices)
-    index = grid(indices, indices.shape)
+    index = grid(indices.shape, namespace(indices))
     index[axis] = checked(indices, data.shape[axis])
     return _scatter(data, tuple(index), updates, reduction)
 
@@ -80,7 +80,7 @@ def tensor_scatter(
     if mode == "linear":
         fits = (starts >= 0) & (starts <= capacity - length)
         faults.require(fits, starts, f"a write index must be from 0 to {capacity - length}")
-    *prefix, offsets = grid(starts, update.shape[: axis + 1])
+    *prefix, offsets = grid(update.shape[: axis + 1], xp)
     positions = ((starts + offsets) % capacity).astype(np.int32)
     return _scatter(cache, (*prefix, positions), update, "none")
 

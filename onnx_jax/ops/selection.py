@@ -47,5 +47,5 @@ def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tens
 def _take(x: Tensor, positions: np.ndarray, axis: int | None) -> Tensor:
     """JAX compiles anew for each count of positions, so NumPy does it unless `x` is traced."""
     if isinstance(x, jax.core.Tracer):
-        return jnp.take(x, positions, axis, mode="clip")
+        return jnp.take(x, positions.astype(np.int32), axis, mode="clip")
     return np.take(np.asarray(x), positions, axis)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from onnx_jax.ops.indices import grid
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import (
     Ints,
@@ -146,6 +147,6 @@ def trilu(x: Tensor, k: Tensor = None, *, upper: int = 1) -> Tensor:
         raise ValueError("it needs a matrix, or a batch of them")
     xp = namespace(x)
     diagonal = 0 if k is None else (concrete(k) if xp is np else k).reshape(())
-    rows, columns = xp.indices(x.shape[-2:], np.int32, sparse=True)
+    rows, columns = grid(x.shape[-2:], xp)
     kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
     return xp.where(kept, x, _zero(x))

@@ -9,6 +9,13 @@ from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Tensor, is_float, namespace, widened
 
 
+@op("Abs", folds=True, elementwise=True)
+def absolute(x: Tensor) -> Tensor:
+    """The gradient at 0 is 0, as in PyTorch. JAX's own is 1."""
+    xp = namespace(x)
+    return xp.where(x == 0, 0, xp.abs(x)) if is_float(x) else xp.abs(x)
+
+
 @op("Erf", elementwise=True)
 def erf(x: Array) -> Array:
     return lax.erf(x if is_float(x) else x.astype(jnp.float32)).astype(x.dtype)
@@ -41,7 +48,6 @@ def _in_jax(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 # Exporters use these in shape arithmetic. NumPy and XLA round them alike.
 for _name, _shared in {
-    "Abs": "abs",
     "BitwiseNot": "invert",
     "Ceil": "ceil",
     "Floor": "floor",

@@ -1,0 +1,84 @@
+"""Reductions and searches: limits of types, and gradients at their awkward points."""
+
+import jax
+import numpy as np
+import pytest
+
+import onnx_jax
+from onnx_jax import op
+from tests.helpers import assert_same, node_model, normal, run
+
+needs_new_xla = pytest.mark.skipif(
+    jax.__version_info__ < (0, 12), reason="its large maxima on the CPU overlook NaN"
+)
+
+
+@pytest.mark.parametrize("name", ["ReduceMax", "ReduceMin", "ReduceLogSumExp"])
+@pytest.mark.parametrize("size", [3, pytest.param(40_000, marks=needs_new_xla)])
+def test_nan_wins(name, size):
+    x = normal(2, size)
+    x[0, size // 2] = np.nan
+    assert np.isnan(op(name, 13)(x, axes=[1], keepdims=0)).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["Sum", "Max"])
+@pytest.mark.parametrize("axes", [(0, 2, 4, 6), (5, 6, 7), (1,)])
+def test_rank_8(name, axes):
+    x = normal(4, 3, 4, 3, 4, 3, 4, 5)
+    expected = getattr(x, name.lower())(axes, keepdims=True)
+    assert_same(op(f"Reduce{name}", 11)(x, axes=list(axes)), expected, atol=1e-4)
+
+
+def test_float16_accumulates_in_float32():
+    assert_same(op("ReduceMean")(np.full(5000, 100, np.float16)), np.float16([100]))
+    assert_same(op("ReduceL2")(np.float16([3000, 4000])), np.float16([5000]))
+    assert op("CumSum")(np.ones(4096, np.float16), 0)[-1] == 4096
+
+
+def test_integer_mean_is_exact_and_rounds_toward_zero():
+    x = np.int64([[2**60 + 1, 2**60 + 4], [-1, -2]])
+    assert_same(run(*node_model("ReduceMean", [x, [1]], keepdims=0)), [np.int64([2**60 + 2, -1])])
+
+
+@pytest.mark.parametrize("name", ["ArgMax", "ArgMin", "TopK", "CumSum", "CumProd", "ReduceMax"])
+@pytest.mark.parametrize("to", [7, 11], ids=["int64", "float64"])
+def test_64_bits_inside_an_outer_jit(name, to):
+    extra = {"TopK": [np.int64([2])], "CumSum": [np.int64(0)], "CumProd": [np.int64(0)]}
+    x = np.array([2, 5, 1, 3], "i8" if to == 7 else "f8")
+    model, _ = node_model(
+        name, [x, *extra.get(name, [])], opset=26, stored=[1], outputs=1 + (name == "TopK")
+    )
+    expected = {
+        "ArgMax": [1],
+        "ArgMin": [2],
+        "TopK": [[5, 3], [1, 3]],
+        "CumSum": [2, 7, 8, 11],
+        "CumProd": [2, 10, 10, 30],
+        "ReduceMax": [5],
+    }
+    assert np.asarray(jax.jit(onnx_jax.load(model))(x)).tolist() == expected[name]
+
+
+def test_top_k_takes_both_zeros_as_equal():
+    assert op("TopK")(np.float32([-0.0, 0.0, -1]), [2])[1].tolist() == [0, 1]
+
+
+def test_norm_of_zeros_has_a_zero_gradient():
+    gradient = jax.grad(lambda x: op("ReduceL2", 13)(x, axes=[1]).sum())
+    assert_same(gradient(np.float32([[0, 0], [3, 4]])), np.float32([[0, 0], [0.6, 0.8]]))
+
+
+def test_product_has_a_gradient_at_zero():
+    gradient = jax.grad(lambda x: op("ReduceProd")(x, keepdims=0))(np.float32([2, 0, 3]))
+    assert_same(gradient, np.float32([0, 6, 0]))
+
+
+@pytest.mark.parametrize("name", ["ReduceLogSumExp", "LogCumSumExp"])
+def test_masked_terms_get_no_gradient(name):
+    gradient = jax.grad(lambda x: op(name)(x)[-1])(np.float32([-np.inf, -np.inf, 1, 1]))
+    assert_same(gradient, np.float32([0, 0, 0.5, 0.5]))
+
+
+def test_an_axis_out_of_range_is_refused():
+    with pytest.raises(onnx_jax.Error, match="axis 2 is out of range for rank 2"):
+        op("ReduceSum")(normal(2, 3), [2])
