@@ -3,14 +3,29 @@
 NESTING_DEPTH = 32
 """Subgraphs and function calls inside one another."""
 
-NODES = 1_000_000
-"""Nodes, after local functions are inlined."""
+INLINED_NODES = 200_000
+"""Nodes that inlining a model's functions may add to those that the file spells out."""
+
+INLINED_BYTES = 2**26
+"""Bytes of attributes, constants and names that inlining may add."""
+
+MADE_BYTES = 2**31
+"""Bytes that a model may make out of next to nothing: sparse tensors, a constant, a table."""
+
+VALUE_BYTES = 2**38
+"""Bytes of any one value, however large the inputs are."""
+
+RANK = 32
+"""Axes of a tensor. Operators split axes while they work, and NumPy stops at 64."""
 
 KNOWN_SIZE = 4096
 """Elements of a value that is computed with NumPy while tracing."""
 
 UNROLLED_ITERATIONS = 128
 """Iterations that are traced one by one, in a loop whose shapes change."""
+
+COUNTED_ITERATIONS = 2**24
+"""Iterations that are counted ahead, in a loop whose condition doesn't depend on data."""
 
 CACHED_STAGES = 256
 """Compiled programs that one model keeps. The one unused for longest goes first."""

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from onnx_jax.files.names import text
 from onnx_jax.graph import ValueInfo
 
 DTYPES: dict[int, np.dtype] = {
@@ -14,6 +15,7 @@ DTYPES: dict[int, np.dtype] = {
 
 
 def read_type(name: str, declared: onnx.TypeProto) -> ValueInfo:
+    name = text(name)
     match declared.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type" as field:
             tensor = getattr(declared, field)
@@ -31,4 +33,4 @@ def read_type(name: str, declared: onnx.TypeProto) -> ValueInfo:
 def _dimension(dimension: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
-    return None if dimension.dim_param in ("", "?", "-1") else dimension.dim_param
+    return None if dimension.dim_param in ("", "?", "-1") else text(dimension.dim_param)
