@@ -1,6 +1,7 @@
 """One XLA program: a static graph, traced once and compiled on first use."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
@@ -11,15 +12,22 @@ from jax.extend.core import Var, jaxprs_in_params
 
 from onnx_jax import limits
 from onnx_jax.files.model_file import to_device
+from onnx_jax.kernels.target import target, tracing_for
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
+from onnx_jax.tracing.budget import Budget
+from onnx_jax.tracing.compiler import compiler_options, is_outermost
 from onnx_jax.tracing.interpreter import Interpreter
+from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
 from onnx_jax.tracing.weights import Weights
 
 Randomness = tuple[jax.Array | None, tuple[Any, ...]]
 """The caller's key, and the counters of the loops that run on the host around a program."""
+
+_SURELY_FITS = 2**26
+"""Bytes of a value."""
 
 
 class Program:
@@ -47,6 +55,10 @@ class Program:
             report = found.report() if found.reports else None
             return [values[name] for name in graph.outputs], report
 
+        # In `shard_map`, types tell which values differ between devices, so it traces anew.
+        self._per_shard = jax.jit(tracing_for(target())(run))
+        self._names = stored
+
         specs = (
             [placeholder(graph.specs[name]) for name in part] for part in (stored, self.inputs)
         )
@@ -54,6 +66,8 @@ class Program:
         self._trace = trace = Trace(closed)
         self._results = jax.tree.structure(results)
         self._recipes = recipes
+        self._options = compiler_options(target().platform)
+        self._compiled: dict[Hashable, Callable[..., list[Any]]] = {}
         variables = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(closed.in_avals) :]
         self._stored: dict[Var, str] = dict(zip(variables, stored))
         self._input_vars = variables[len(stored) :]
@@ -62,28 +76,42 @@ class Program:
         for var in [var for var, x in trace.constants.items() if np.size(x) > limits.KNOWN_SIZE]:
             self._stored[var] = name = f"#{recipes.number(object())}"
             self._constants[name] = to_device(trace.constants.pop(var))
+        largest = Budget(closed.in_avals).largest_in(trace.jaxpr)
+        # The CPU allocates after the call has returned, so its failure has to be waited for.
+        self.waits = largest > _SURELY_FITS and target().platform == "cpu"
         self.wide = _has_64_bits(trace.jaxpr)
 
     def __call__(
         self, weights: Weights, values: Mapping[str, Any], randomness: Randomness
     ) -> tuple[list[Any], jax.Array | None]:
         """The outputs, and the report of faults if the program checks for any."""
-        inputs = [values[name] for name in self.inputs]
+        arguments = [values[name] for name in self.inputs], randomness
+        inputs = jax.tree.leaves(arguments)
         with jax.enable_x64(True) if self.wide else nullcontext():
-            if self.wide:  # Under vmap, JAX would narrow a NumPy array that isn't batched.
-                inputs = jax.tree.map(lambda x: jax.numpy.asarray(x, x.dtype), inputs)
+            outermost = is_outermost()
+            if self.wide and not outermost:  # vmap would narrow a NumPy array that isn't batched.
+                inputs = [jax.numpy.asarray(x, x.dtype) for x in inputs]
+            if not outermost and in_shard_map():
+                arrays = ChainMap(self._constants, weights.arrays)  # type: ignore[arg-type]
+                given = jax.tree.unflatten(jax.tree.structure(arguments), inputs)
+                return self._per_shard([arrays[name] for name in self._names], *given)
             if weights.preparable:
-                return self.forward(self.prepared(weights), inputs, randomness)
-            return self.whole(self._stored_arrays(weights, self._stored), inputs, randomness)
+                stored = self.prepared(weights)
+            else:
+                stored = self._stored_arrays(weights, self._stored)
+            results = self.compiled(weights.preparable, outermost)(*stored, *inputs)
+        return jax.tree.unflatten(self._results, results)
 
-    @cached_property
-    def whole(self) -> Callable[..., Any]:
-        """The program with `prepare` inside it, for weights that are traced or change."""
-        return self._compile(list(self._stored))
-
-    @cached_property
-    def forward(self) -> Callable[..., Any]:
-        return self._compile(list(self._preparable))
+    def compiled(self, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:
+        """`forward`, or else the whole program, which suits weights that are traced or change."""
+        options = self._options if outermost else {}
+        key = prepared, bool(options)
+        if key not in self._compiled:
+            stored = self._preparable if prepared else self._stored
+            flat = self._trace.function([*stored, *self._input_vars], self._trace.jaxpr.outvars)
+            flat = on_any_mesh(flat, self._trace.jaxpr.outvars)
+            self._compiled[key] = jax.jit(flat, compiler_options=options)
+        return self._compiled[key]
 
     def prepared(self, weights: Weights) -> list[jax.Array]:
         """The first argument of `forward`, computed once for each set of weights."""
@@ -99,15 +127,13 @@ class Program:
 
     def _prepare(self, weights: Weights, wanted: Sequence[Var]) -> list[jax.Array]:
         key = tuple(wanted)
-        if key not in self._preparers:
-            self._preparers[key] = jax.jit(self._trace.function(list(self._stored), wanted))
+        if key not in self._compiled:
+            self._compiled[key] = jax.jit(
+                on_any_mesh(self._trace.function(list(self._stored), wanted), wanted)
+            )
         # Outside any transformation that is running, so that no tracer is cached.
-        with jax.core.eval_context(), jax.enable_x64(True):
-            return self._preparers[key](*self._stored_arrays(weights, self._stored))
-
-    @cached_property
-    def _preparers(self) -> dict[tuple[Var, ...], Callable[..., Any]]:
-        return {}
+        with no_mesh(), jax.core.eval_context(), jax.enable_x64(True):
+            return self._compiled[key](*self._stored_arrays(weights, self._stored))
 
     @cached_property
     def _preparable(self) -> dict[Var, int]:
@@ -116,15 +142,6 @@ class Program:
     def _stored_arrays(self, weights: Weights, variables: Collection[Var]) -> list[Any]:
         names = (self._stored[var] for var in variables)
         return [self._constants[n] if n in self._constants else weights.arrays[n] for n in names]
-
-    def _compile(self, stored: list[Var]) -> Callable[..., Any]:
-        flat = self._trace.function([*stored, *self._input_vars], self._trace.jaxpr.outvars)
-        results = self._results
-
-        def onnx_model(*arguments: Any) -> Any:
-            return jax.tree.unflatten(results, flat(*jax.tree.leaves(arguments)))
-
-        return jax.jit(onnx_model)
 
 
 def _has_64_bits(jaxpr: Any) -> bool:

@@ -2,16 +2,19 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
 
+from onnx_jax.calls import attributes_key
 from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import Known, StaticGraph, placeholder
 from onnx_jax.tracing.interpreter import Interpreter
+from onnx_jax.tracing.meshes import no_mesh
 from onnx_jax.tracing.program import Program
 from onnx_jax.tracing.specialize import Cut, Need, Weight
 from onnx_jax.tracing.split import Recipes
@@ -26,6 +29,10 @@ class Plan:
     settled: Mapping[str, Any]
     """A constant array or a `Weight` for each other value that it reads."""
     needs: tuple[Need, ...] = ()
+
+    @cached_property
+    def has_loop(self) -> bool:
+        return any(node.op_type == "Loop" for node in self.graph.walk())
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +57,7 @@ class Planner:
         names = (*plan.graph.inputs, *(need.alias for need in plan.needs))
         given = {**plan.settled, **dict(zip(names, signature))}
         interpreter = Interpreter(self.optimize)
-        rng_spec, depth = random
+        rng_spec, depth, differentiating = random
         randomness = placeholder(rng_spec), (jax.ShapeDtypeStruct((), "int64"),) * depth
         cuts = []
 
@@ -58,7 +65,7 @@ class Planner:
             with within(rng=rng, iterations=()):
                 cuts.append(interpreter.specialize(plan.graph, given))
 
-        with tracing_for(target):
+        with no_mesh(), tracing_for(target), within(differentiating=differentiating):
             jax.eval_shape(specialize, randomness[0])
             [cut] = cuts
             weights = {name: x for name, x in given.items() if isinstance(x, Weight)}
@@ -101,7 +108,7 @@ def _fingerprint(graph: StaticGraph) -> Hashable:
     """Equal for graphs that compile to the same program, such as a stage that no new size hit."""
     read = dict.fromkeys(name for node in graph.nodes for name in node.reads)
     return (
-        tuple((node.operator, node.inputs, node.outputs, *node.attributes) for node in graph.nodes),
+        tuple((n.operator, n.inputs, n.outputs, attributes_key(n)) for n in graph.nodes),
         tuple(Known(graph.known[n]) if n in graph.known else graph.specs[n] for n in read),
         tuple(name in graph.fixed for name in read),
         graph.outputs,
