@@ -77,10 +77,16 @@ class OnnxJax(Runtime):
 
 
 class Jitted(OnnxJax):
+    """Scalar inputs are settings, such as a sample rate that selects a branch, and are bound."""
+
     name = "jit"
 
     def transformed(self) -> Callable[..., Any]:
-        return self.jax.jit(self.model)
+        settings = {name: value for name, value in self.case.inputs().items() if not value.ndim}
+        return self.jax.jit(self.model.bind(settings) if settings else self.model)
+
+    def call_on(self, inputs: Inputs) -> Call:
+        return super().call_on({name: value for name, value in inputs.items() if value.ndim})
 
 
 class OnnxRuntime(Runtime):
