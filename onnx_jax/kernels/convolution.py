@@ -33,21 +33,20 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
 
 
 def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    if x.dtype.itemsize < 4:
-        wide = _on_cpu(x.astype(jnp.float32), filters.astype(jnp.float32), window, groups)
-        return wide.astype(x.dtype)
     sizes = window.output_sizes(x.shape[1:-1])
     positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
-    if groups == 1 and _suits_winograd(x, filters, window):
-        return winograd(x, filters, window)
-    if taps <= _MOST_TAPS and (groups > 1 or positions <= filters.shape[-1]):
+    by_winograd = groups == 1 and _suits_winograd(x, filters, window)
+    if taps <= _MOST_TAPS and not by_winograd and (groups > 1 or positions <= filters.shape[-1]):
         # With few positions, packing the filters for XLA's convolution costs more than patches.
         return _by_patches(x, filters, window, groups)
-    return _planar(x, filters, window, groups)
+    # Neither of these is fast in 16 bits.
+    wide = [each.astype(jnp.promote_types(x.dtype, jnp.float32)) for each in (x, filters)]
+    y = winograd(*wide, window) if by_winograd else _planar(*wide, window, groups)
+    return y.astype(x.dtype)
 
 
 def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
-    if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype != jnp.float32:
+    if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype == jnp.float64:
         return False
     rows, columns = window.output_sizes(x.shape[1:-1])
     tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)

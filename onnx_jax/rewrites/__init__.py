@@ -4,18 +4,31 @@ They run on a static graph, so they see exact shapes and known values. They neve
 they add nodes, and `prepare` takes over whatever depends on weights alone.
 """
 
+from onnx_jax.kernels.target import target
 from onnx_jax.rewrites.attention import fuse_attention
+from onnx_jax.rewrites.batch_normalization import fold_batch_normalization
+from onnx_jax.rewrites.bfloat16 import keep_bfloat16
 from onnx_jax.rewrites.channels_last import move_channels_last
 from onnx_jax.rewrites.editor import Editor
 from onnx_jax.rewrites.gelu import fuse_gelu
+from onnx_jax.rewrites.integer_products import use_integer_products
+from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
+from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
 from onnx_jax.specs import StaticGraph
 
 
 def rewrite(graph: StaticGraph) -> StaticGraph:
     editor = Editor(graph)
-    for rule in (fuse_gelu, fuse_attention):
-        editor.apply(rule)
+    editor.apply(use_integer_products)
+    editor.apply(fold_batch_normalization)
+    editor.apply(fuse_layer_normalization)
+    editor.apply(fuse_gelu)
+    editor.apply(fuse_attention)
     skip_unread_rows(editor)
+    if target().platform == "gpu":
+        merge_sibling_products(editor)
     editor.apply(move_channels_last)
+    if target().precision == "bfloat16":
+        keep_bfloat16(editor)
     return editor.graph

@@ -1,10 +1,14 @@
 """Recognises attention in its exported form, `softmax(scale * q @ k + bias) @ v`."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.graph import Node
 from onnx_jax.kernels.attention import attend
+from onnx_jax.kernels.flash_attention import flash_attention, suits_flash_attention
+from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.rewrites.products import scaled
@@ -57,13 +61,22 @@ def attention(
     query: Array, key: Array, value: Array, bias: Array | None, *, scale: float, guarded: bool
 ) -> Array:
     """The keys come transposed, as the graph has them."""
-    heads = (x if x.ndim == 4 else x[None] for x in (query, key.mT, value))
-    y = attend(*heads, scale=scale, bias=bias, edit_weights=_zero_nans if guarded else None)
-    return y if query.ndim == 4 else y[0]
+    if query.ndim == 3:
+        return attention(query[None], key[None], value[None], bias, scale=scale, guarded=guarded)[0]
+    if guarded and bias is not None:
+        # Masking the few results, not the many weights, leaves attention in one fused kernel.
+        blind = jnp.atleast_1d(bias == -jnp.inf).all(-1, keepdims=True)
+        y = attention(query, key, value, jnp.where(blind, 0, bias), scale=scale, guarded=False)
+        return jnp.where(blind, 0, y)
 
+    def plain(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
+        return attend(query, key, value, scale=scale, bias=bias)
 
-def _zero_nans(weights: Array) -> Array:
-    return jnp.where(jnp.isnan(weights), 0, weights)
+    if suits_flash_attention(query, key.mT, value):
+        return with_surrogate(
+            partial(flash_attention, scale=scale), plain, query, key.mT, value, bias
+        )
+    return plain(query, key.mT, value, bias)
 
 
 ATTENTION = Operator(attention)

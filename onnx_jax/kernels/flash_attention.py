@@ -1,0 +1,42 @@
+"""cuDNN's fused attention, which never writes the scores to memory."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from onnx_jax.kernels.target import target
+
+_MASKED = -1e30
+"""Stands for any lower bias, which 16 bits would round to minus infinity."""
+
+
+def suits_flash_attention(query: Array, key: Array, value: Array) -> bool:
+    sizes = (*query.shape, *key.shape)
+    if target().platform != "gpu" or any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
+        return False
+    size = query.shape[-1]
+    fits = size % 8 == 0 and size <= 128 and value.shape == key.shape and query.shape[2] > 1
+    return fits and query.dtype == key.dtype == value.dtype == jnp.bfloat16 and _has_the_hardware()
+
+
+@functools.cache
+def _has_the_hardware() -> bool:
+    """Ampere or later. A program that is exported from a machine with no GPU can't know."""
+    capabilities = [getattr(device, "compute_capability", "") for device in jax.local_devices()]
+    return all(each.replace(".", "").isdigit() and float(each) >= 8 for each in capabilities)
+
+
+def flash_attention(
+    query: Array, key: Array, value: Array, bias: Array | None, scale: float
+) -> Array:
+    """It has no forward or second derivatives, so callers lend it those of plain attention."""
+    if bias is not None:
+        bias = jnp.maximum(bias, _MASKED).astype(query.dtype)
+        bias = jnp.broadcast_to(
+            bias, jnp.broadcast_shapes(bias.shape, (1, 1, query.shape[2], key.shape[2]))
+        )
+    by_position = (x.swapaxes(1, 2) for x in (query, key, value))
+    y = jax.nn.dot_product_attention(*by_position, bias, scale=scale, implementation="cudnn")
+    return y.swapaxes(1, 2)

@@ -1,0 +1,32 @@
+"""The XLA options that make a model faster than XLA's defaults do."""
+
+import functools
+from typing import Any
+
+import jax
+from jax.extend.core import get_opaque_trace_state
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "cpu": {},
+    "gpu": {},
+}
+
+
+def compiler_options(platform: str | None = None) -> dict[str, Any]:
+    """The options with which `model(x)` is compiled, by default on JAX's default platform.
+
+    JAX only takes options from the outermost `jit`, so pass them on to your own:
+    `jax.jit(f, compiler_options=onnx_jax.compiler_options())`.
+    """
+    return dict(_OPTIONS.get(platform or jax.default_backend(), {}))
+
+
+def is_outermost() -> bool:
+    """Whether no JAX transformation is running."""
+    return get_opaque_trace_state() == _outside()
+
+
+@functools.cache
+def _outside() -> Any:
+    with jax.core.eval_context():
+        return get_opaque_trace_state()
