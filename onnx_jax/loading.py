@@ -6,6 +6,7 @@ from typing import Any, get_args
 from onnx_jax.blueprint import Blueprint, Options, linked_graph
 from onnx_jax.cutting import Names
 from onnx_jax.errors import InputError
+from onnx_jax.files.inferred import value_types
 from onnx_jax.files.model_file import ModelFile, read, to_device
 from onnx_jax.files.provenance import read_provenance
 from onnx_jax.files.sources import Source
@@ -43,7 +44,8 @@ def load(
     """
     if precision not in get_args(Precision):
         raise InputError(f"precision is {precision!r}; it must be one of {get_args(Precision)}.")
-    return build(*read(source), Options(inputs, outputs, precision, optimize, dict(ops or {})))
+    options = Options(inputs, outputs, precision, optimize, dict(ops or {}))
+    return build(*read(source, options.ops), options)
 
 
 def build(file: ModelFile, tensors: dict[str, Any], options: Options) -> Model:
@@ -58,6 +60,8 @@ def build(file: ModelFile, tensors: dict[str, Any], options: Options) -> Model:
     weights = {name: to_device(tensors.pop(name)) for name in (*roles.params, *roles.state)}
     weights |= {name: copied(weights[name]) for name in untied if name in weights}
     declared = {**{info.name: info for info in file.outputs}, **file.inputs}
+    if not declared.keys() >= {*graph.inputs, *graph.outputs}:  # It is cut at inner values.
+        declared = value_types(file.skeleton) | declared
     blueprint = Blueprint(
         file=file,
         options=options,

@@ -18,6 +18,7 @@ _STRUCTURAL: dict[str, Container[int]] = {
     "BatchNormalization": [3, 4],
     "CastLike": [1],
     "Clip": [1, 2],
+    "DequantizeLinear": [1, 2],
     "Dropout": [1],
     "DynamicQuantizeLSTM": [8, 10],
     "DynamicQuantizeMatMul": [2],
@@ -26,6 +27,7 @@ _STRUCTURAL: dict[str, Container[int]] = {
     "FakeQuantize": [1, 2, 3, 4],
     "GatherBlockQuantized": [2, 3],
     "GroupQueryAttention": [7, 8],
+    "MatMulBnb4": [2],
     "MatMulNBits": [2, 3],
     "NegativeLogLikelihoodLoss": [2],
     "Pad": [1, 2],
@@ -38,7 +40,6 @@ _STRUCTURAL: dict[str, Container[int]] = {
     "Upsample": [1],
     **dict.fromkeys(["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"], _ALL),
     **dict.fromkeys(["Shape", "Size", "Range", "OneHot", "NonMaxSuppression"], _ALL),
-    **dict.fromkeys(["DequantizeLinear", "QGemm"], _ALL),
 }
 """Input positions that configure an operator. So do all the floats of a QLinear operator."""
 
@@ -168,7 +169,7 @@ def _is_static(node: Node, position: int) -> bool:
 
 def _configures(node: Node, position: int) -> bool:
     listed = position in _STRUCTURAL.get(node.op_type, ())
-    return listed or node.op_type.startswith("QLinear") or _is_static(node, position)
+    return listed or node.op_type.startswith(("QLinear", "QGemm")) or _is_static(node, position)
 
 
 def _is_mask(tensor: Any) -> bool:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.kernels.products import einsum
+from onnx_jax.kernels.target import target
 
 Edit = Callable[[Array], Array]
 
@@ -19,6 +20,7 @@ def attend(
     scale: float | Array,
     bias: Array | None = None,
     mask: Array | None = None,
+    sink: Array | None = None,
     edit_scores: Edit | None = None,
     edit_weights: Edit | None = None,
 ) -> Array:
@@ -28,17 +30,21 @@ def attend(
     `bias` and `mask` broadcast to (batch, query heads, queries, keys). A query sees the keys where
     `mask` is true, and gives zeros if it sees none. `edit_scores` comes before the bias and
     `edit_weights` after the softmax; both work on that same shape, in float32 or wider.
+    `sink`, which needs a `mask`, is each head's score for one more key whose value is zero.
     """
     scores = similarities(query, key, scale)
     if edit_scores:
         scores = edit_scores(scores)
     if bias is not None:
         scores = scores + bias.astype(scores.dtype)
-    weights = jax.nn.softmax(scores) if mask is None else masked_softmax(scores, mask)
+    weights = jax.nn.softmax(scores) if mask is None else masked_softmax(scores, mask, sink)
     if edit_weights:
         weights = edit_weights(weights)
-    grouped = _grouped(weights.astype(value.dtype), value.shape[1])
-    mixed = einsum("bhqk,bhkd->bhqd", grouped, value)
+    # A processor multiplies float16 as float32, so there the weights needn't be rounded.
+    widens = value.dtype == jnp.float16 and target().platform == "cpu"
+    dtype = weights.dtype if widens else value.dtype
+    grouped = _grouped(weights.astype(dtype), value.shape[1])
+    mixed = einsum("bhqk,bhkd->bhqd", grouped, value.astype(dtype)).astype(value.dtype)
     return mixed.reshape(*weights.shape[:3], value.shape[-1])
 
 
@@ -51,12 +57,16 @@ def similarities(query: Array, key: Array, scale: float | Array) -> Array:
     return scores.reshape(*query.shape[:3], key.shape[2]) * jnp.asarray(scale, wide)
 
 
-def masked_softmax(scores: Array, mask: Array) -> Array:
+def masked_softmax(scores: Array, mask: Array, sink: Array | None = None) -> Array:
     """The softmax over the keys that `mask` allows, and zeros in a row where it allows none."""
     scores = jnp.where(mask, scores, -jnp.inf)
-    top = jax.lax.stop_gradient(scores.max(-1, keepdims=True, initial=-jnp.inf))
-    powers = jnp.exp(scores - jnp.where(top == -jnp.inf, 0, top))
-    total = powers.sum(-1, keepdims=True)
+    top = scores.max(-1, keepdims=True, initial=-jnp.inf)
+    if sink is not None:
+        sink = sink.astype(scores.dtype).reshape(-1, 1, 1)
+        top = jnp.maximum(top, sink)
+    top = jax.lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
+    powers = jnp.exp(scores - top)
+    total = powers.sum(-1, keepdims=True) + (0 if sink is None else jnp.exp(sink - top))
     return powers / jnp.where(total == 0, 1, total)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 
-def check_choice(attribute: str, value: str, choices: Collection[str]) -> None:
+def check_choice(attribute: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
-        raise ValueError(f"{attribute} is {value!r}; it must be one of {', '.join(choices)}")
+        allowed = ", ".join(map(str, choices))
+        raise ValueError(f"{attribute} is {value!r}; it must be one of {allowed}")

@@ -1,9 +1,12 @@
 """Conv and ConvTranspose."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.kernels.convolution import convolve, convolve_transposed
+from onnx_jax.kernels.window import Window
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, per_channel
 from onnx_jax.ops.windows import per_axis, shared_out, window
@@ -24,17 +27,26 @@ def conv(
     channel_axis: int = 1,
 ) -> Array:
     x = jnp.moveaxis(x, channel_axis, -1)
-    _check(x, weight, weight.shape[1] * group, group, kernel_shape)
-    where = window(
-        x.shape[1:-1],
-        weight.shape[2:],
+    filters, where = arranged(
+        x,
+        weight,
+        group,
+        kernel_shape,
         auto_pad=auto_pad,
         pads=pads,
         strides=strides,
         dilations=dilations,
     )
-    filters = weight.transpose(*range(2, weight.ndim), 1, 0)
     return _finished(convolve(x, filters, where, group), bias, channel_axis)
+
+
+def arranged(
+    x: Array, weight: Array, group: int, kernel_shape: Ints | None = None, **placement: Any
+) -> tuple[Array, Window]:
+    """The filters and the window that a kernel takes, for channels-last `x`."""
+    _check(x, weight, weight.shape[1] * group, group, kernel_shape)
+    filters = weight.transpose(*range(2, weight.ndim), 1, 0)
+    return filters, window(x.shape[1:-1], weight.shape[2:], **placement)
 
 
 @op("ConvTranspose", channels_last=True)

@@ -27,8 +27,8 @@ class NeedsHost(Exception):
 class NeedsValue(NeedsHost):
     """The node can be traced once one of its inputs is known."""
 
-    def __init__(self, value: Array) -> None:
-        self.value = value
+    def __init__(self, value: Array, at_least: int | None = None) -> None:
+        self.value, self.at_least = value, at_least
 
 
 def concrete(x: Tensor) -> np.ndarray:
@@ -46,6 +46,18 @@ def static(x: Tensor) -> np.ndarray:
         return concrete(x)
     except NeedsHost:
         raise NeedsValue(x) from None
+
+
+def static_size(x: Tensor, *, at_least: int) -> int:
+    """The larger of a one-element `peek` input and `at_least`, or `at_least` where `jit` hides x.
+
+    All smaller values share one program. The operator must check that the size is enough.
+    """
+    if is_known(x):
+        return jax.core.max_dim(single(x), at_least)
+    if jax.export.is_symbolic_dim(at_least):
+        return at_least
+    raise NeedsValue(x, at_least)
 
 
 def is_known(x: Any) -> bool:

@@ -53,6 +53,9 @@ class Editor:
     def spec(self, name: str) -> TensorSpec:
         return self.graph.specs[name]
 
+    def producer(self, name: str) -> Node | None:
+        return self._producers.get(name)
+
     def source(self, name: str, *kinds: str) -> Node | None:
         """The node that makes the value, if it is of one of these kinds."""
         node = self._producers.get(name)

@@ -1,0 +1,106 @@
+"""Exact int32 products and convolutions of 8-bit operands, each less its zero point.
+
+XLA is only fast on signed bytes as they are. So unsigned ones are shifted, and zero points are
+taken out afterwards, by (a - p)(b - q) = ab - p sum(b) - q sum(a - p).
+"""
+
+import math
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from onnx_jax.kernels import convolution
+from onnx_jax.kernels.target import target
+from onnx_jax.kernels.window import Window
+
+Zero = Any
+"""A zero point: None, or an array that broadcasts. A NumPy array that is all 0 costs nothing."""
+
+_EXACT_TERMS = 2**24 // 255**2
+"""Float32 holds a sum of this many products exactly."""
+
+_FEW_CHANNELS = 16
+"""XLA's fast convolution on CPU takes more channels than this."""
+
+_dot = partial(jnp.matmul, preferred_element_type=jnp.int32)
+
+
+def matmul(a: Array, a_zero: Zero, b: Array, b_zero: Zero) -> Array:
+    """`(a - a_zero) @ (b - b_zero)`. Zero points may differ between a's rows and b's columns."""
+    (a, a_zero), (b, b_zero) = _signed(a, a_zero), _signed(b, b_zero)
+    y = _dot(a, b)
+    if not _is_zero(a_zero):
+        y = y - a_zero * b.sum(-2, jnp.int32, keepdims=b.ndim > 2)
+    if not _is_zero(b_zero):
+        sums = _dot(a, jnp.ones((a.shape[-1], 1), jnp.int8))
+        y = y - b_zero * (sums - a_zero * jnp.asarray(a.shape[-1], jnp.int32))
+    return y
+
+
+def convolve(
+    x: Array, x_zero: Zero, filters: Array, filters_zero: Zero, window: Window, groups: int
+) -> Array:
+    """As `convolution.convolve`. The filters' zero point may differ between output channels."""
+    (x, x_zero), (filters, filters_zero) = _signed(x, x_zero), _signed(filters, filters_zero)
+    terms, (inputs, outputs) = math.prod(filters.shape[:-1]), filters.shape[-2:]
+    is_thin = inputs <= (_FEW_CHANNELS if target().platform == "cpu" else int(groups > 1))
+    if is_thin and terms <= _EXACT_TERMS:
+        centred = (_centred(x, x_zero), _centred(filters, filters_zero))
+        return convolution.convolve(*centred, window, groups).astype(jnp.int32)
+
+    edges = [(0, 0, 0), *((low, high, 0) for low, high in window.padding), (0, 0, 0)]
+    x = lax.pad(x, x_zero.astype(jnp.int8), edges) if any(map(any, edges)) else x
+    window = window._replace(padding=((0, 0),) * len(window.kernel))
+    y = _convolve(x, filters, window, groups)
+    if not _is_zero(x_zero):
+        y = y - x_zero * filters.reshape(terms, outputs).sum(0, jnp.int32)
+    if not _is_zero(filters_zero):
+        sums = _convolve(x, jnp.ones((*filters.shape[:-1], groups), jnp.int8), window, groups)
+        y = y - filters_zero * (jnp.repeat(sums, outputs // groups, -1) - x_zero * terms)
+    return y
+
+
+def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """XLA has no int32 convolution on GPU and few fast ones on CPU, so most are one product."""
+    terms, (inputs, outputs) = math.prod(filters.shape[:-1]), filters.shape[-2:]
+    is_planar = len(window.kernel) == 2 and terms > inputs and groups == 1
+    if target().platform == "cpu" and is_planar and min(inputs, outputs) > _FEW_CHANNELS:
+        return lax.conv_general_dilated(
+            x,
+            filters,
+            window.strides,
+            window.padding,
+            rhs_dilation=window.dilations,
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+            preferred_element_type=jnp.int32,
+        )
+    shape = (x.shape[0], *window.output_sizes(x.shape[1:-1]), outputs)
+    if 0 in shape:
+        return jnp.zeros(shape, jnp.int32)
+    patches = jnp.concatenate([seen.reshape(-1, groups, inputs) for _, seen in window.taps(x)], -1)
+    if groups == 1:
+        return _dot(patches[:, 0], filters.reshape(terms, outputs)).reshape(shape)
+    by_group = filters.reshape(terms, groups, outputs // groups).swapaxes(0, 1)
+    return _dot(patches.swapaxes(0, 1), by_group).swapaxes(0, 1).reshape(shape)
+
+
+def _signed(x: Array, zero: Zero) -> tuple[Array, Zero]:
+    """The same differences, as int8 values and an int32 zero point."""
+    if x.dtype not in (jnp.int8, jnp.uint8):
+        raise ValueError(f"a quantised operand must be int8 or uint8, not {x.dtype}")
+    zero = np.zeros((), np.int32) if zero is None else zero.astype(np.int32)
+    if x.dtype == jnp.int8:
+        return x, zero
+    return lax.bitcast_convert_type(x ^ np.uint8(128), jnp.int8), zero - np.int32(128)
+
+
+def _centred(x: Array, zero: Zero) -> Array:
+    return x.astype(jnp.float32) - zero.astype(np.float32)
+
+
+def _is_zero(zero: Zero) -> bool:
+    return not isinstance(zero, jax.Array) and not zero.any()

@@ -1,0 +1,1 @@
+"""The com.microsoft domain: what ONNX Runtime's optimiser, quantiser and model builder write."""
