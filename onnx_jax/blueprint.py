@@ -103,12 +103,22 @@ class Blueprint:
         graph: Graph | None = None,
     ) -> list[Any]:
         """The outputs of `graph`, by default the model's own, for the arguments of a call."""
+        plan, values = self.begin(weights, positional, named, graph)
+        return self.runner.run(plan, values, weights, (as_key(rng), ()))
+
+    def begin(
+        self,
+        weights: Weights,
+        positional: tuple[Any, ...],
+        named: Mapping[str, Any],
+        graph: Graph | None = None,
+    ) -> tuple[Plan, dict[str, Any]]:
+        """The plan for a call, and the values that it starts from."""
         given = checked(by_name(self.inputs, positional, named), self.accepted)
         given = complete(given, self.inputs)
         pinned = pinned_counts(self._trip_counts, given, weights)
         plan = self.plan(frozenset(given), not jax.enable_x64.value, graph, pinned)
-        values = {name + GIVEN: value for name, value in given.items()}
-        return self.runner.run(plan, values, weights, (as_key(rng), ()))
+        return plan, {name + GIVEN: value for name, value in given.items()}
 
     def plan(
         self,
@@ -171,17 +181,16 @@ class Blueprint:
         return state | derived | {"file": self.file.skeleton, "constants": constants}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        file = reopen(state["file"])
+        file = reopen(state["file"], state["options"].ops)
         constants = {name: placed(array) for name, array in state["constants"].items()}
         graph = linked_graph(file, constants | state["weights"], state["options"], state["untied"])
         vars(self).update(state, file=file, constants=constants, graph=join_quantized_pairs(graph))
 
 
 def as_key(rng: Any) -> jax.Array | None:
-    if rng is None or jnp.issubdtype(getattr(rng, "dtype", int), jax.dtypes.prng_key):
-        key = rng
-    else:
-        key = jax.random.wrap_key_data(rng) if getattr(rng, "shape", ()) == (2,) else None
-    if rng is not None and (key is None or key.shape):
-        raise InputError(f"rng must be one key, such as jax.random.key(0), not {rng!r}.")
-    return key
+    shape, dtype = getattr(rng, "shape", None), getattr(rng, "dtype", int)
+    if rng is None or (shape == () and jnp.issubdtype(dtype, jax.dtypes.prng_key)):
+        return rng
+    if shape == (2,) and dtype == np.uint32:  # From `jax.random.PRNGKey`.
+        return jax.random.wrap_key_data(rng)
+    raise InputError(f"rng must be one key, such as jax.random.key(0), not {rng!r}.")

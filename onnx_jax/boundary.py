@@ -31,6 +31,17 @@ def with_boundary(graph: Graph, inputs: Mapping[str, ValueInfo], *, narrow: bool
     return Graph((*first, *graph.nodes, *last), (), tuple(node.outputs[0] for node in last))
 
 
+def as_held(x: jax.Array) -> jax.Array:
+    """With x64 off, `vmap` holds a NumPy array of 64 bits but gives it a type of 32. Undoes that."""
+    held: Any = x
+    while isinstance(held, jax.core.Tracer):
+        held = getattr(held, "val", None)
+    if not isinstance(held, np.ndarray) or held.dtype == x.dtype:
+        return x
+    with jax.enable_x64(True):
+        return jnp.asarray(x, held.dtype)
+
+
 def _accept(value: Any, *, dtype: np.dtype | None) -> Any:
     def convert(x: Tensor) -> Tensor:
         if dtype is None or x.dtype == dtype:

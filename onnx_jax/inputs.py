@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from onnx_jax.boundary import as_held
 from onnx_jax.errors import InputError, suggestion
+from onnx_jax.files.declarations import DTYPES
 from onnx_jax.graph import ValueInfo
 
 
@@ -52,6 +54,8 @@ def _converted(info: ValueInfo, value: Any) -> Any:
     if value is None and info.optional:
         return None
     if info.kind == "map":
+        if not isinstance(value, Mapping):
+            raise InputError(f"input {info.name!r} is a map: pass a dict, not {_kind(value)}.")
         return value
     if info.kind == "sequence":
         if not isinstance(value, list | tuple):
@@ -69,25 +73,31 @@ def _kind(value: Any) -> str:
 def _typed(info: ValueInfo, value: Any) -> Any:
     """A NumPy array of the declared type, or a JAX array that the program may cast to it."""
     try:
-        array = value if isinstance(value, jax.Array) else _as_array(value)
-    except (ValueError, TypeError) as error:
+        array = as_held(value) if isinstance(value, jax.Array) else _as_array(value)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise InputError(f"input {info.name!r} is not an array: {error}") from error
     dtype = info.dtype
-    if dtype is None or array.dtype == dtype != object:
-        return array
-    if dtype == object:
+    if dtype is None:  # Any type will do that ONNX has.
+        dtype = array.dtype if array.dtype in DTYPES.values() else np.dtype(object)
+    if dtype.hasobject:
         return _as_text(info, array)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind == "O" and array.size and all(type(x) is int for x in array.flat):
+        raise _misfit(info, max(array.flat, key=abs))  # NumPy has no type for it.
     if not (_is_ordinary(array.dtype, dtype) or array.size == 0):
-        got = _kind(value) if array.dtype == object else f"type {array.dtype}"
+        got = _kind(value) if array.dtype.kind == "O" else f"type {array.dtype}"
         raise InputError(f"input {info.name!r} got {got}; the model takes {dtype}.")
     if isinstance(array, jax.Array):
         return array
     converted = array.astype(dtype)
     if not jnp.issubdtype(dtype, jnp.inexact) and (changed := converted != array).any():
-        raise InputError(
-            f"input {info.name!r} holds {array[changed][0]}, which doesn't fit {dtype}."
-        )
+        raise _misfit(info, array[changed][0])
     return converted
+
+
+def _misfit(info: ValueInfo, number: int) -> InputError:
+    return InputError(f"input {info.name!r} holds {number}, which doesn't fit {info.dtype}.")
 
 
 def _as_array(value: Any) -> Any:
@@ -99,11 +109,15 @@ def _as_array(value: Any) -> Any:
 
 
 def _as_text(info: ValueInfo, array: Any) -> np.ndarray:
-    if array.dtype.kind in "OSUT" or array.size == 0:
-        items = [x.decode() if isinstance(x, bytes) else x for x in array.ravel().tolist()]
+    if isinstance(array, np.ndarray) and (array.dtype.kind in "OSUT" or array.size == 0):
+        items = [
+            x.decode(errors="surrogateescape") if isinstance(x, bytes) else x
+            for x in array.ravel().tolist()
+        ]
         if all(isinstance(item, str) for item in items):
             return np.array(items, object).reshape(array.shape)
-    raise InputError(f"input {info.name!r} got type {array.dtype}; the model takes strings.")
+    wanted = "numbers or strings" if info.dtype is None else "strings"
+    raise InputError(f"input {info.name!r} got type {array.dtype}; the model takes {wanted}.")
 
 
 def _is_ordinary(source: np.dtype, dtype: np.dtype) -> bool:

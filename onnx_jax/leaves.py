@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from onnx_jax.boundary import as_held
 from onnx_jax.errors import InputError, suggestion
 from onnx_jax.specs import TensorSpec
 from onnx_jax.tracing.weights import Weights
@@ -73,11 +74,11 @@ def copied(array: jax.Array, dtype: Any = None) -> jax.Array:
 
 
 def _conformed(name: str, value: Any, spec: TensorSpec) -> jax.Array:
-    array: Any = value if isinstance(value, jax.Array) else np.asarray(value)
+    array: Any = as_held(value) if isinstance(value, jax.Array) else np.asarray(value)
     if array.shape != spec.shape:
         raise InputError(f"weight {name!r} has shape {array.shape}; it must be {spec.shape}.")
-    if array is value and array.dtype == spec.dtype:
-        return value
+    if isinstance(array, jax.Array) and array.dtype == spec.dtype:
+        return array
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.floating, jnp.integer)):
         raise InputError(f"weight {name!r} has type {array.dtype}; it must be {spec.dtype}.")
     with jax.enable_x64(True):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -18,6 +18,9 @@ from onnx_jax.leaves import Leaves, Params, check_names, copied, is_concrete
 from onnx_jax.outputs import Outputs
 from onnx_jax.shortcuts import Shortcuts, signature
 from onnx_jax.tracing.weights import Weights
+
+if TYPE_CHECKING:
+    from onnx_jax.explore.profiling import Profile
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -107,7 +110,8 @@ class Model:
         """
         blueprint = self._blueprint
         tensors = {**blueprint.constants, **self._concrete_weights("saved").arrays}
-        saving.save(blueprint.file.skeleton, tensors, blueprint.untied, Path(path).expanduser())
+        path = Path(path).expanduser()
+        saving.save(blueprint.file.skeleton, tensors, blueprint.untied, path, blueprint.options.ops)
 
     def export(
         self, *specs: Any, platforms: Sequence[str] | None = None, constraints: Sequence[str] = ()
@@ -122,6 +126,29 @@ class Model:
         """
         weights = self._concrete_weights("exported")
         return exporting.export(self._blueprint, weights, specs, platforms, constraints)
+
+    def trace(self, /, *inputs: Any, rng: jax.Array | None = None, **named: Any) -> dict[str, Any]:
+        """Every value of the main graph, under the file's name and in its declared type."""
+        from onnx_jax.explore.values import trace
+
+        return trace(self._blueprint, self._weights, inputs, named, rng)
+
+    def profile(self, /, *inputs: Any, rng: jax.Array | None = None, **named: Any) -> "Profile":
+        """Where the time and the arithmetic of a call go, by ONNX node."""
+        from onnx_jax.explore.profiling import profile
+
+        return profile(self._blueprint, self._weights, inputs, named, rng)
+
+    def __repr__(self) -> str:
+        from onnx_jax.explore.summary import Summary
+
+        return Summary(self._blueprint).brief()
+
+    def _repr_html_(self) -> str:
+        from onnx_jax.explore.page import notebook_view
+        from onnx_jax.explore.summary import Summary
+
+        return notebook_view(Summary(self._blueprint))
 
     @property
     def _weights(self) -> Weights:

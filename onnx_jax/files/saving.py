@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -31,11 +31,15 @@ Slot = tuple[TensorProto, Any]
 
 
 def save(
-    skeleton: bytes, tensors: Mapping[str, Any], untied: Mapping[str, str], path: Path
+    skeleton: bytes,
+    tensors: Mapping[str, Any],
+    untied: Mapping[str, str],
+    path: Path,
+    replaced: Iterable[str] = (),
 ) -> None:
     """The data file gets a fresh name and the model file is renamed last, so a crash harms none."""
     model = onnx.load_model_from_string(skeleton)
-    slots = [*_stored(model, tensors), *_separated(model.graph, tensors, untied)]
+    slots = [*_stored(model, tensors, replaced), *_separated(model.graph, tensors, untied)]
     token = secrets.token_hex(8)
     draft, data = path.with_name(f".{token}.partial"), path.with_name(f"{path.name}.{token}.data")
     outdated = _own_data_files(path)
@@ -59,9 +63,11 @@ def save(
         each.unlink(missing_ok=True)
 
 
-def _stored(model: onnx.ModelProto, tensors: Mapping[str, Any]) -> Iterator[Slot]:
+def _stored(
+    model: onnx.ModelProto, tensors: Mapping[str, Any], replaced: Iterable[str]
+) -> Iterator[Slot]:
     """The tensors that the skeleton lacks or that have changed. The others stay as they are."""
-    for name, part in Parser(model).tensors.items():
+    for name, part in Parser(model, replaced=replaced).tensors.items():
         array = tensors[name]
         if not _is_hollow(part) and _same(Storage().read(part), array):
             continue
@@ -69,7 +75,8 @@ def _stored(model: onnx.ModelProto, tensors: Mapping[str, Any]) -> Iterator[Slot
             flat = np.asarray(array).ravel()
             positions = np.flatnonzero(flat)
             part.dims[:] = array.shape
-            yield from [(part.values, flat[positions]), (part.indices, positions)]
+            _fill([(part.indices, positions)], None)  # The checker can't read external ones.
+            yield part.values, flat[positions]
         else:
             yield part, array
 
