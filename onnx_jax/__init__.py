@@ -11,6 +11,7 @@ from onnx_jax.errors import DynamicShapeError, Error, InputError, ModelError, Un
 
 if TYPE_CHECKING:
     from onnx_jax import backend
+    from onnx_jax.explore.comparison import compare
     from onnx_jax.loading import load
     from onnx_jax.model import Model
     from onnx_jax.single_op import op
@@ -23,12 +24,19 @@ __all__ = [
     "ModelError",
     "UnsupportedError",
     "backend",
+    "compare",
     "load",
     "op",
 ]
 
 # These are imported on first use, so that `onnx-jax --help` doesn't wait for JAX.
-_HOMES = {"load": "loading", "Model": "model", "op": "single_op", "backend": "backend"}
+_HOMES = {
+    "load": "loading",
+    "Model": "model",
+    "op": "single_op",
+    "compare": "explore.comparison",
+    "backend": "backend",
+}
 
 
 def __getattr__(name: str) -> Any:

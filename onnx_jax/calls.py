@@ -55,7 +55,9 @@ def call(
 def scope_name(node: Node) -> str:
     """What JAX's profiles and compiled programs call the node."""
     name = node.name or next(filter(None, node.outputs), node.op_type)
-    return ascii(name)[1:-1].strip("/") or "node"
+    if node.op_type in ("Input", "Output"):  # These have the name of a value, as its maker may.
+        name += f"#{node.op_type}"
+    return ascii(name)[1:-1].strip("/").replace("@", "%") or "node"  # XLA cuts a name at an @.
 
 
 class Inferred(NamedTuple):
@@ -67,8 +69,8 @@ class Inferred(NamedTuple):
 class NeedsKnown(Exception):
     """The node can be traced once the named value is known."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, at_least: int | None = None) -> None:
+        self.name, self.at_least = name, at_least
 
 
 class Inference:
@@ -87,7 +89,7 @@ class Inference:
         key = (
             node.operator,
             node.version,
-            tuple((name, _hashable(value)) for name, value in node.attributes.items()),
+            attributes_key(node),
             tuple(Known(visible[n]) if n in visible else n and graph.specs[n] for n in node.inputs),
             tuple(map(node.inputs.index, node.inputs)),
             tuple(map(bool, node.outputs)),
@@ -108,7 +110,7 @@ class Inference:
                     results = call(node, visible | tracers, self._run)
             except NeedsValue as need:
                 for name in (name for name, tracer in tracers.items() if tracer is need.value):
-                    raise NeedsKnown(name) from None
+                    raise NeedsKnown(name, need.at_least) from None
                 raise NeedsHost from None
             positions = {id(tracers[n]): i for i, n in enumerate(node.inputs) if n in tracers}
             for result in results.values():
@@ -122,6 +124,10 @@ class Inference:
 
 def _numpy_inputs(node: Node) -> list[str]:
     return [name for at, name in enumerate(node.inputs) if node.operator.takes_numpy(at)]
+
+
+def attributes_key(node: Node) -> Hashable:
+    return tuple((name, _hashable(value)) for name, value in node.attributes.items())
 
 
 def _hashable(attribute: Any) -> Hashable:

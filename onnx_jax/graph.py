@@ -110,6 +110,12 @@ class Graph:
         return replace(self, nodes=tuple(nodes))
 
 
+def operator_key(name: str) -> tuple[str, str]:
+    """The domain and the type in a key of `ops=`: "domain::Name", or "Name" for a standard one."""
+    domain, _, op_type = name.rpartition("::")
+    return "" if domain == "ai.onnx" else domain, op_type
+
+
 def needed_for(
     names: Iterable[str], nodes: Sequence[Node], given: Iterable[str] = ()
 ) -> tuple[Node, ...]:

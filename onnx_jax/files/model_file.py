@@ -1,6 +1,6 @@
 """A model file, read: its graph, its declarations and its tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnx_jax import limits
-from onnx_jax.errors import ModelError
+from onnx_jax.errors import ModelError, RunError
 from onnx_jax.files.declarations import read_type
 from onnx_jax.files.names import domain_of, text
 from onnx_jax.files.parser import Parser
@@ -37,13 +37,13 @@ class ModelFile:
     opsets: Mapping[str, int]
 
 
-def read(source: Source) -> tuple[ModelFile, dict[str, Any]]:
+def read(source: Source, replaced: Iterable[str] = ()) -> tuple[ModelFile, dict[str, Any]]:
     """The file and its tensors by name: NumPy arrays if small or strings, or else on the device."""
     with ExitStack() as closing:
         model, storage = open_source(source, closing)
         if not model.HasField("graph"):
             raise ModelError("this is not an ONNX model: it has no graph.")
-        parser = Parser(model, storage)
+        parser = Parser(model, storage, replaced)
         tensors = {name: placed(storage.read(each, name)) for name, each in parser.tensors.items()}
         for name, tensor in parser.tensors.items():
             if name in parser.literals or isinstance(tensor, onnx.SparseTensorProto):
@@ -54,9 +54,9 @@ def read(source: Source) -> tuple[ModelFile, dict[str, Any]]:
     return _describe(model, parser), tensors
 
 
-def reopen(skeleton: bytes) -> ModelFile:
+def reopen(skeleton: bytes, replaced: Iterable[str] = ()) -> ModelFile:
     model = onnx.load_model_from_string(skeleton)
-    return _describe(model, Parser(model))
+    return _describe(model, Parser(model, replaced=replaced))
 
 
 def _describe(model: onnx.ModelProto, parser: Parser) -> ModelFile:
@@ -79,4 +79,7 @@ def placed(array: np.ndarray) -> Any:
 def to_device(array: Any) -> jax.Array:
     """A real array with all its bits, even where x64 is off or a transformation is running."""
     with jax.enable_x64(True), jax.core.eval_context():
-        return jax.device_put(array)
+        try:
+            return jax.device_put(array)
+        except (jax.errors.JaxRuntimeError, MemoryError) as error:
+            raise RunError.of(error) from error

@@ -14,9 +14,9 @@ from onnx_jax.files.declarations import read_type
 from onnx_jax.files.expansion import check_depth, check_expansion
 from onnx_jax.files.names import called, domain_of, opsets_of, text
 from onnx_jax.files.ordering import in_execution_order
-from onnx_jax.files.schemas import find_schema
+from onnx_jax.files.schemas import find_schema, newest_opset
 from onnx_jax.files.tensors import Storage, StoredTensor
-from onnx_jax.graph import Graph, Node
+from onnx_jax.graph import Graph, Node, operator_key
 
 _LITERAL_TYPES: dict[str, Any] = {"float": np.float32, "int": np.int64, "string": object}
 _FIELD_TYPES = {
@@ -50,7 +50,12 @@ class _Attribute(NamedTuple):
 class Parser:
     """Parses one model. The same message always gives the same names."""
 
-    def __init__(self, model: onnx.ModelProto, storage: Storage | None = None) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, storage: Storage | None = None, replaced: Iterable[str] = ()
+    ) -> None:
+        """Calls of the functions that are `replaced`, as "domain::Name", stay nodes."""
+        if model.ir_version >= 3 and not model.opset_import:
+            raise ModelError("the model imports no opset. The file may be truncated.")
         opsets = opsets_of(model.opset_import) or {"": 1}
         self.tensors: dict[str, StoredTensor] = {}
         """Initializers and the values of Constant nodes, as parts of the message."""
@@ -65,6 +70,7 @@ class Parser:
                 domain_of(each.domain), text(each.name), opsets.get(domain_of(each.domain), 1)
             )
         }
+        self._replaced = set(map(operator_key, replaced))
         self._uses: dict[str, int] = {}
         check_expansion(model.graph, self._functions)
         self.graph = self._graph(model.graph, _Scope(opsets))
@@ -96,10 +102,11 @@ class Parser:
         outputs = tuple(name and scope.names[name] for name in proto.output)
         attributes = _attributes(proto, scope)
         domain, op_type, _ = key = called(proto)
-        if key in self._functions:
-            return self._inline(self._functions[key], inputs, outputs, attributes, scope)
+        function = self._functions.get(key)
+        if function and (domain, op_type) not in self._replaced:
+            return self._inline(function, inputs, outputs, attributes, scope)
 
-        opset = scope.opsets.get(domain, 1)
+        opset = scope.opsets.get(domain, newest_opset(domain))  # As ONNX Runtime has it.
         node = Node(op_type, tuple(inputs), outputs, {}, text(proto.name), domain, opset)
         if schema := find_schema(domain, op_type, opset):
             node = replace(node, version=schema.version, type_rules=schema.type_rules)
@@ -110,6 +117,10 @@ class Parser:
             node = replace(node, defaulted=frozenset(schema.defaults.keys() - attributes.keys()))
             attributes = {k: _Attribute(v, scope) for k, v in schema.defaults.items()} | attributes
             attributes.pop("consumed_inputs", None)  # An early hint about memory, with no effect.
+        elif function:
+            defaults = {text(x.name): _Attribute(x, scope) for x in function.attribute_proto}
+            node = replace(node, defaulted=frozenset(defaults.keys() - attributes.keys()))
+            attributes = defaults | attributes
         values = {name: self._value(each, scope) for name, each in attributes.items()}
         return [replace(node, attributes=values)]
 
@@ -204,6 +215,8 @@ def _attributes(node: onnx.NodeProto, scope: _Scope) -> dict[str, _Attribute]:
         where = f"attribute {name!r} of node {node.name or node.op_type!r}"
         if name in attributes:
             raise ModelError(f"{where} is given twice.")
+        if name.startswith("__"):  # A tool's own note, which ONNX lets any node have.
+            continue
         if not reference:
             attributes[name] = _Attribute(_typed(each), scope)
         elif not scope.inlined:

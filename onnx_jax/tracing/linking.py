@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnx_jax.errors import InputError, UnsupportedError
-from onnx_jax.graph import Graph, Node
+from onnx_jax.graph import Graph, Node, operator_key
 from onnx_jax.ops.registry import Operator, find
 
 UserOps = Mapping[str, Callable[..., Any]]
@@ -29,8 +29,7 @@ def attach_operators(graph: Graph, ops: UserOps) -> Graph:
     for key, function in ops.items():
         if not callable(function):
             raise InputError(f"ops[{key!r}] must be a function, not {function!r}.")
-        domain, _, name = key.rpartition("::")
-        own["" if domain == "ai.onnx" else domain, name] = Operator(function)
+        own[operator_key(key)] = Operator(function)
 
     def attach(node: Node) -> Iterator[Node]:
         if operator := own.get((node.domain, node.op_type)):
