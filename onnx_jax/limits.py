@@ -10,7 +10,10 @@ INLINED_BYTES = 2**26
 """Bytes of attributes, constants and names that inlining may add."""
 
 MADE_BYTES = 2**31
-"""Bytes that a model may make out of next to nothing: sparse tensors, a constant, a table."""
+"""Bytes that a model may make out of next to nothing: in all at load, or in one value of a call."""
+
+TABLE_SIZE = 2**25
+"""Elements of a constant that is computed on the host: a table of positions, a tensor of strings."""
 
 VALUE_BYTES = 2**38
 """Bytes of any one value, however large the inputs are."""

@@ -1,5 +1,6 @@
 """Reading an array between its elements."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -49,8 +50,12 @@ def pixels(x: Array, image: Array, indices: Sequence[Array], fill: Any = 0) -> A
     return x.at[where].get(mode="fill", fill_value=fill, wrap_negative_indices=False)
 
 
+def interpolated(x: Array, image: Array, taps: Sequence[Sequence[Tap]]) -> Array:
+    return functools.reduce(jnp.add, weighted_corners(x, image, taps))
+
+
 def weighted_corners(x: Array, image: Array, taps: Sequence[Sequence[Tap]]) -> Iterator[Array]:
     """The terms whose sum interpolates channels-last `x`, given each spatial axis's taps."""
     for corner in itertools.product(*taps):
-        weight = math.prod(tap.weight for tap in corner)
+        weight: Any = math.prod(tap.weight for tap in corner)
         yield pixels(x, image, [tap.index for tap in corner]) * weight[..., None]

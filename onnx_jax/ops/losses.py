@@ -1,11 +1,11 @@
 """NegativeLogLikelihoodLoss and SoftmaxCrossEntropyLoss."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from onnx_jax.ops import faults
+from onnx_jax.ops.activations import log_softmax
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import widened
@@ -48,7 +48,7 @@ def softmax_cross_entropy_loss(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Array, Array]:
-    log_probabilities = jax.nn.log_softmax(widened(scores), 1)
+    log_probabilities = log_softmax(widened(scores), axis=1)
     loss = negative_log_likelihood_loss(
         log_probabilities, labels, weights, ignore_index=ignore_index, reduction=reduction
     )

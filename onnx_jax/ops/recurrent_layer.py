@@ -127,9 +127,9 @@ def _scan(
 
 def _live_steps(lengths: Array, steps: int, batch: int) -> Array:
     _check_shape("sequence_lens", lengths, batch)
-    valid = (lengths >= 0) & (lengths <= steps)
-    faults.require(valid, lengths, f"sequence_lens must be in [0, {steps}]")
-    return (lax.iota(lengths.dtype, steps)[:, None] < lengths)[..., None]
+    live = lax.iota(lengths.dtype, steps)[:, None] < lengths
+    faults.require(live.sum(0) == lengths, lengths, f"sequence_lens must be in [0, {steps}]")
+    return live[..., None]
 
 
 def _check_shape(name: str, given: Array | None, *shape: int) -> None:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from onnx_jax.kernels.interpolation import Tap, cubic_taps, linear_taps, pixels, weighted_corners
+from onnx_jax.kernels.interpolation import Tap, cubic_taps, interpolated, linear_taps, pixels
 from onnx_jax.kernels.products import einsum
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.choices import check_choice
@@ -57,7 +57,7 @@ def grid_sample(
     if mode == "nearest":
         y = pixels(x, image, [tap.index for (tap,) in taps])
     else:
-        y = sum(weighted_corners(x, image, taps)).astype(x.dtype)
+        y = interpolated(x, image, taps).astype(x.dtype)
     return jnp.moveaxis(y, -1, channel_axis)
 
 
@@ -128,7 +128,7 @@ def convolve_deformed(
         regular += in_kernel.reshape(points, *[1] * rank) * where.dilations[axis]
         neighbours.append(taps(regular - where.padding[axis][0] + shifts[:, :, axis], sizes[axis]))
     split = jnp.moveaxis(x.reshape(images, depth, *sizes), 1, -1)
-    seen = sum(weighted_corners(split, lax.broadcasted_iota(np.int32, shape, 0), neighbours))
+    seen = interpolated(split, lax.broadcasted_iota(np.int32, shape, 0), neighbours)
     if mask is not None:
         seen = seen * mask.reshape(*shape, 1)
 

@@ -1,5 +1,6 @@
 """Scan and SequenceMap: loops over the slices of tensors and over the items of sequences."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ from jax import lax
 
 from onnx_jax.ops import faults
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.subgraph import Subgraph, checked, iteration, same_types
+from onnx_jax.ops.subgraph import Subgraph, checked, iteration, same_types, stacked
 from onnx_jax.ops.values import Ints, Tensor, as_jax, namespace, normalize_axis
 
 
@@ -31,14 +32,14 @@ def scan(
     )
     if len({x.shape[0] for x in sliced}) > 1:
         raise ValueError(f"its inputs differ in length: {[x.shape[0] for x in sliced]}")
-    state, stacked = (_scan_on_host if body.on_host else _scan)(body, state, sliced)
+    state, columns = (_scan_on_host if body.on_host else _scan)(body, state, sliced)
     return *state, *(
         namespace(y).moveaxis(
             _ordered(y, scan_output_directions, at),
             0,
             normalize_axis(_entry(scan_output_axes, at), y.ndim),
         )
-        for at, y in enumerate(stacked)
+        for at, y in enumerate(columns)
     )
 
 
@@ -50,7 +51,9 @@ def _ordered(x: Tensor, directions: Ints, position: int) -> Tensor:
     return x[::-1] if _entry(directions, position) else x
 
 
-def _scan(body: Subgraph, state: list[Tensor], sliced: tuple[Tensor, ...]) -> tuple[Any, Any]:
+def _scan(
+    body: Callable[..., Any], state: list[Tensor], sliced: tuple[Tensor, ...]
+) -> tuple[Any, Any]:
     def step(carry: Any, slices: Any) -> tuple[Any, Any]:
         counter, state, report = carry
         with iteration(counter):
@@ -59,9 +62,9 @@ def _scan(body: Subgraph, state: list[Tensor], sliced: tuple[Tensor, ...]) -> tu
         return (counter + 1, after, faults.first(report, new)), results[len(state) :]
 
     start = jax.tree.map(as_jax, (np.int64(0), state, faults.NO_FAULT))
-    (_, state, report), stacked = lax.scan(step, start, sliced)
+    (_, state, report), columns = lax.scan(step, start, sliced)
     faults.forward(report)
-    return state, stacked
+    return state, columns
 
 
 def _scan_on_host(body: Subgraph, state: list[Any], sliced: tuple[Tensor, ...]) -> tuple[Any, Any]:
@@ -74,7 +77,7 @@ def _scan_on_host(body: Subgraph, state: list[Any], sliced: tuple[Tensor, ...]) 
     if not rows:
         blanks = (np.zeros(x.shape[1:], x.dtype) for x in sliced)
         return state, body.no_rows(len(body.graph.outputs) - len(state), *state, *blanks)
-    return state, [namespace(*column).stack(column) for column in zip(*rows)]
+    return state, [stacked(column) for column in zip(*rows)]
 
 
 @op("Scan", since=8, static=("lengths",))
@@ -88,11 +91,12 @@ def scan_each_row(
     """In opset 8, everything has a batch axis first, and each row may have its own length."""
     states, steps = len(inputs) - num_scan_inputs, inputs[-1].shape[1]
 
-    def one(row: int) -> list[Tensor]:
-        length = steps if lengths is None else lengths[row]
+    def one(*row: Tensor, length: int = steps) -> list[Tensor]:
+        if not 0 <= length <= steps:
+            raise ValueError(f"a sequence length must be in [0, {steps}], not {length}")
         results = scan(
-            *(x[row, ...] for x in inputs[:states]),
-            *(x[row, :length] for x in inputs[states:]),
+            *row[:states],
+            *(x[:length] for x in row[states:]),
             body=body,
             num_scan_inputs=num_scan_inputs,
             scan_input_directions=directions,
@@ -101,8 +105,13 @@ def scan_each_row(
         padded = (namespace(y).pad(y, padding + [(0, 0)] * (y.ndim - 1)) for y in results[states:])
         return [*results[:states], *padded]
 
-    columns = zip(*map(one, range(len(inputs[-1]))))
-    return tuple(namespace(*column).stack(column) for column in columns)
+    if lengths is None and not body.on_host:
+        return tuple(_scan(one, [], inputs)[1])
+    rows = []
+    for at, length in enumerate([steps] * len(inputs[-1]) if lengths is None else lengths):
+        with iteration(np.array(at, np.int64)):
+            rows.append(one(*(x[at, ...] for x in inputs), length=length))
+    return tuple(map(stacked, zip(*rows)))
 
 
 @op("SequenceMap")

@@ -18,6 +18,7 @@ class Scope(NamedTuple):
     output: str = ""  # The node's first output, which is unique in the model.
     rng: Array | None = None
     iterations: tuple[Any, ...] = ()  # The counters of the enclosing loops.
+    differentiating: bool = False  # Under a plain `grad`, which hides no data.
 
 
 _scope: ContextVar[Scope] = ContextVar("scope")
@@ -38,7 +39,7 @@ def within(**changes: Any) -> Iterator[None]:
 
 def random_key(seed: float | None = None) -> Array:
     """The key for this node in this iteration: from the caller's `rng`, or else from `seed`."""
-    label, output, rng, iterations = scope()
+    label, output, rng, iterations, _ = scope()
     if rng is not None:
         key = jax.random.fold_in(rng, zlib.crc32(output.encode()))
     elif seed is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import normalize_axis, to_dtype, widened
+from onnx_jax.ops.values import normalize_axis, single, to_dtype, widened
 
 
 @op("DFT", since=17, static=("dft_length", "axis"))
@@ -21,7 +21,7 @@ def dft(
 ) -> Array:
     """Before opset 20 `axis` is an attribute, which the schema makes 1 by default."""
     signal = _signal(x)
-    axis = normalize_axis(-2 if axis is None else _scalar(axis), x.ndim)
+    axis = normalize_axis(-2 if axis is None else single(axis), x.ndim)
     if axis == signal.ndim:
         raise ValueError("the last axis holds real and imaginary parts, and can't be transformed")
     length = 2 * (x.shape[axis] - 1) if inverse and onesided else x.shape[axis]
@@ -95,11 +95,11 @@ def mel_weight_matrix(
 ) -> np.ndarray:
     """Triangles whose corners are spread evenly in mels, then moved down to whole bins."""
     length, rate = _positive("dft_length", dft_length), _positive("sample_rate", sample_rate)
-    hertz = np.array([_scalar(lowest), _scalar(highest)], np.float64)
+    hertz = np.array([single(lowest), single(highest)], np.float64)
     if not 0 <= hertz[0] <= hertz[1] or (length + 1) * hertz[1] // rate > length // 2:
         raise ValueError(f"the edges {hertz} must rise from 0 to at most half the sample rate")
     low, high = np.log1p(hertz / 700)  # Mels, but for a factor that cancels.
-    corners = 700 * np.expm1(np.linspace(low, high, _scalar(bands) + 2, endpoint=False))
+    corners = 700 * np.expm1(np.linspace(low, high, single(bands) + 2, endpoint=False))
     corners = (length + 1) * corners // rate
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(length // 2 + 1)[:, None]
@@ -115,9 +115,15 @@ def _signal(x: Array) -> Array:
 
 
 def _spectrum(signal: Array, length: int, axis: int, onesided: int) -> Array:
-    if onesided and jnp.iscomplexobj(signal):
-        raise ValueError("a complex signal has no one-sided spectrum")
-    return (jnp.fft.rfft if onesided else jnp.fft.fft)(signal, length, axis)
+    if jnp.iscomplexobj(signal):
+        if onesided:
+            raise ValueError("a complex signal has no one-sided spectrum")
+        return jnp.fft.fft(signal, length, axis)
+    half = jnp.fft.rfft(signal, length, axis)
+    if onesided:
+        return half
+    mirrored = jnp.flip(lax.slice_in_dim(half, 1, (length + 1) // 2, axis=axis), axis)
+    return jnp.concatenate([half, mirrored.conj()], axis)
 
 
 def _parts(z: Array, dtype: np.dtype) -> Array:
@@ -125,7 +131,7 @@ def _parts(z: Array, dtype: np.dtype) -> Array:
 
 
 def _cosine_sum(weights: Sequence[float], size: Any, periodic: int, element_type: int) -> Any:
-    size = _scalar(size)
+    size = single(size)
     if size < 0:
         raise ValueError(f"the size must not be negative, but is {size}")
     angles = 2 * np.pi * np.arange(size) / max(size if periodic else size - 1, 1)
@@ -133,12 +139,8 @@ def _cosine_sum(weights: Sequence[float], size: Any, periodic: int, element_type
     return total.astype(to_dtype(element_type))
 
 
-def _scalar(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray | np.generic) else value
-
-
 def _positive(name: str, value: Any) -> Any:
-    number = _scalar(value)
+    number = single(value)
     if isinstance(number, int) and number < 1:
         raise ValueError(f"{name} must be positive, not {number}")
     return number

@@ -1,6 +1,6 @@
 """A graph attribute as operators get it: a function from its inputs to the list of its outputs."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ from onnx_jax.errors import Error
 from onnx_jax.graph import Graph
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import scope, within
-from onnx_jax.ops.values import NeedsHost, Tensor, as_jax
+from onnx_jax.ops.values import NeedsHost, Tensor, as_jax, namespace
 
 RunGraph = Callable[[Graph, dict[str, Any]], list[Any]]
 
@@ -57,6 +57,11 @@ def iteration(counter: Tensor) -> Iterator[None]:
     """Gives the random nodes inside another key in each iteration."""
     with within(iterations=(*scope().iterations, counter)):
         yield
+
+
+def stacked(rows: Sequence[Tensor]) -> Tensor:
+    """One output of a body, from all iterations."""
+    return namespace(*rows).stack(rows)
 
 
 def same_types(before: Any, after: Any) -> Any:

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import Tensor, concrete
+from onnx_jax.ops.values import Tensor, concrete, single
 
 
 @op("NonMaxSuppression", since=10, host=True)
@@ -66,4 +66,4 @@ def _area(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def _scalar(given: Tensor | None, default: float) -> float:
-    return default if given is None or given.size == 0 else concrete(given).item()
+    return default if given is None or given.size == 0 else single(concrete(given))

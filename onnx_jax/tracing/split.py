@@ -45,10 +45,11 @@ class Trace(Cuttable):
         for equation in self.jaxpr.eqns:
             operands = variables(equation.invars)
             if all(var in numbers for var in operands) and _can_prepare(equation):
-                recipe = (equation.primitive, *equation.params.items()) + tuple(
+                sources = [
                     Known(np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else numbers[x]
                     for x in equation.invars
-                )
+                ]
+                recipe = (equation.primitive, *equation.params.items(), *sources)
                 for position, var in enumerate(equation.outvars):
                     numbers[var] = recipes.number(position, *recipe)
                 if not from_weights.isdisjoint(operands):
