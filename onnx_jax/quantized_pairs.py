@@ -30,7 +30,7 @@ def join_quantized_pairs(graph: Graph) -> Graph:
                 "there": tuple(first.attributes.items()),
                 "back": tuple(node.attributes.items()),
             },
-            type_rules=first.type_rules[:3] + node.type_rules[1:3],
+            type_rules=(),  # The two schemas give their type variables the same names.
             linked=FAKE_QUANTIZE,
         )
 
