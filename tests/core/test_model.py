@@ -57,7 +57,9 @@ def compilations():
 
 def test_declarations(model):
     described = [(info.name, info.dtype, info.shape) for info in (*model.inputs, *model.outputs)]
-    assert described == [("x", "f4", ("n", 3))] + [(n, "f4", ("n", 2)) for n in ("state", "y", "key")]
+    assert described == [("x", "f4", ("n", 3))] + [
+        (n, "f4", ("n", 2)) for n in ("state", "y", "key")
+    ]
     with pytest.raises(AttributeError):
         model.params = {}
 
@@ -106,7 +108,9 @@ def test_overriding_an_initializer(model):
 
 
 def test_bound_input_stays_known_under_jit():
-    model = onnx_jax.load(parse("g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }"))
+    model = onnx_jax.load(
+        parse("g (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }")
+    )
     x, to = normal(6), np.array([2, 3])
     with pytest.raises(onnx_jax.DynamicShapeError, match=r"Reshape(?s:.*)bind"):
         jax.jit(model)(x, to)

@@ -37,7 +37,11 @@ CASES = {
         {"w": SQUARE, "b": ROW},
         ["w", "b"],
     ),
-    "bias of one output": ("h = MatMul(x, w) y = Add(h, b)", {"w": normal(4, 1), "b": [1]}, ["w", "b"]),
+    "bias of one output": (
+        "h = MatMul(x, w) y = Add(h, b)",
+        {"w": normal(4, 1), "b": [1]},
+        ["w", "b"],
+    ),
     "hard swish": (
         "h = MatMul(x, w) s = Add(h, three) c = Clip(s, low, high) y = Mul(h, c)",
         {"w": SQUARE, "three": [3], "low": 0, "high": 6},
@@ -67,7 +71,11 @@ CASES = {
         [],
     ),
     "input statistics": ("c = Sub(x, mean) y = Div(c, std)", {"mean": ROW, "std": ROW}, []),
-    "before a decision": ("h = MatMul(x, w) y = Greater(h, limits)", {"w": SQUARE, "limits": ROW}, ["w"]),
+    "before a decision": (
+        "h = MatMul(x, w) y = Greater(h, limits)",
+        {"w": SQUARE, "limits": ROW},
+        ["w"],
+    ),
     "unread": ("y = Relu(x)", {"w": SQUARE}, []),
 }
 
@@ -94,14 +102,18 @@ def test_a_single_number_is_a_weight_where_the_exporter_says_so():
     assert list(onnx_jax.load(proto).params) == ["block.w_0", "table"]
     for name, kind in {"gate": "PARAMETER", "table": "BUFFER"}.items():
         declared = proto.graph.value_info.add(name=name)
-        declared.metadata_props.add(key="pkg.torch.export.graph_signature.InputSpec.kind", value=kind)
+        declared.metadata_props.add(
+            key="pkg.torch.export.graph_signature.InputSpec.kind", value=kind
+        )
     assert list(onnx_jax.load(proto).params) == ["block.w_0", "gate"]
 
 
 def test_torchscript_has_weights_as_initializers_and_literals_as_nodes():
     proto = model_with('h = Mul(x, gate) y = Add(h, "/Constant_1_output_0")', gate=3)
     table = numpy_helper.from_array(ROW)
-    proto.graph.node.insert(0, helper.make_node("Constant", [], ["/Constant_1_output_0"], value=table))
+    proto.graph.node.insert(
+        0, helper.make_node("Constant", [], ["/Constant_1_output_0"], value=table)
+    )
     proto.producer_name = "pytorch"
     assert list(onnx_jax.load(proto).params) == ["gate"]
 

@@ -47,9 +47,13 @@ def everywhere():
     graph.node[5].attribute[0].g.initializer.append(tensor("inner", 40, 40))
     graph.node[8].attribute[0].t.CopyFrom(numpy_helper.from_array(np.float32([1])))
     graph.node.insert(0, helper.make_node("Constant", [], ["node"], value=tensor("node", 40, 40)))
-    model.functions[0].node.insert(0, helper.make_node("Constant", [], ["k"], value=tensor("k", 40)))
+    model.functions[0].node.insert(
+        0, helper.make_node("Constant", [], ["k"], value=tensor("k", 40))
+    )
     positions = numpy_helper.from_array(np.arange(40) * 41)
-    graph.sparse_initializer.append(helper.make_sparse_tensor(tensor("sparse", 40), positions, [40, 40]))
+    graph.sparse_initializer.append(
+        helper.make_sparse_tensor(tensor("sparse", 40), positions, [40, 40])
+    )
     model.doc_string, graph.initializer[0].doc_string = "A model.", "A weight."
     helper.set_model_props(model, {"licence": "Apache-2.0"})
     return model
