@@ -1,6 +1,7 @@
 """Everything that onnx_jax raises on purpose."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,6 +35,18 @@ class NodeError(ModelError, InputError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return NodeError, self.args
+
+
+class RunError(Error):
+    """XLA can't compile or run the model, or memory has run out."""
+
+    @classmethod
+    def of(cls, cause: Exception) -> "RunError":
+        if isinstance(cause, MemoryError) or re.search(
+            "RESOURCE_EXHAUSTED|Out of memory", str(cause)
+        ):
+            return cls(f"there is not enough memory for this model and these inputs: {cause}")
+        return cls(f"XLA can't compile or run the model: {cause}")
 
 
 def suggestion(name: object, choices: Iterable[str]) -> str:

@@ -17,8 +17,7 @@ _TENSOR_TYPES = {
     for number, dtype in DTYPES.items()
 }
 _NEWEST_OPSETS = {
-    "": onnx.defs.onnx_opset_version(),
-    "ai.onnx.ml": onnx.defs.onnx_ml_opset_version(),
+    domain: newest for domain, (_, newest) in onnx.defs.C.schema_version_map().items()
 }
 _OPTION = OpSchema.FormalParameterOption
 
@@ -78,7 +77,11 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
             f"the model uses opset {opset} of {domain or 'ai.onnx'}, but onnx {onnx.__version__} "
             f"only knows up to {newest_opset(domain)}. Try `pip install --upgrade onnx`."
         )
-    if not 0 < opset < 2**31 or not onnx.defs.has(op_type, opset, domain):
+    if opset < 1:
+        raise ModelError(
+            f"the model uses opset {opset} of {domain or 'ai.onnx'!r}; they start at 1."
+        )
+    if opset >= 2**31 or not onnx.defs.has(op_type, opset, domain):
         return None
     schema = onnx.defs.get_schema(op_type, opset, domain)
     attributes = schema.attributes

@@ -9,14 +9,15 @@ import numpy as np
 
 from onnx_jax import limits
 from onnx_jax.calls import call
-from onnx_jax.errors import DynamicShapeError
+from onnx_jax.errors import DynamicShapeError, Error, RunError
 from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import Precision, Target, tracing_for
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import scope, within
 from onnx_jax.ops.values import NeedsHost, concrete
 from onnx_jax.specs import HOST, Known, spec_of
-from onnx_jax.tracing.program import Randomness
+from onnx_jax.tracing.compiler import is_outermost
+from onnx_jax.tracing.program import Program, Randomness
 from onnx_jax.tracing.specialize import Need
 from onnx_jax.tracing.stages import Plan, Planner, Stage
 from onnx_jax.tracing.weights import Weights
@@ -36,9 +37,9 @@ class Runner:
         outputs, remaining = plan.graph.outputs, plan
         hidden_reports: list[jax.Array] = []
         while True:
-            stage = self.stage(remaining, values, weights.platform, randomness)
+            stage = self.stage(remaining, values, weights, randomness)
             if program := stage.program:
-                results, report = program(weights, values, randomness)
+                results, report = _executed(program, weights, values, randomness)
                 values.update(zip(program.outputs, results))
                 if report is not None:
                     _check(report, program.messages, hidden_reports)
@@ -54,14 +55,18 @@ class Runner:
         return _invalidated(results, hidden_reports) if hidden_reports else results
 
     def stage(
-        self, plan: Plan, values: Mapping[str, Any], platform: str, randomness: Randomness
+        self, plan: Plan, values: Mapping[str, Any], weights: Weights, randomness: Randomness
     ) -> Stage:
         """The plan's next stage for these values."""
         signature = [spec_of(values[name]) for name in plan.graph.inputs]
         signature += [_reveal(need, values) for need in plan.needs]
         rng, iterations = randomness
-        random = spec_of(rng), len(iterations)
-        return self._stage(plan, tuple(signature), random, Target(platform, self._precision))
+        # A loop has a reverse gradient only if it is compiled for its trip count.
+        differentiating = plan.has_loop and _under_plain_grad((values, weights.arrays))
+        random = spec_of(rng), len(iterations), differentiating
+        return self._stage(
+            plan, tuple(signature), random, Target(weights.platform, self._precision)
+        )
 
     def _call_on_host(
         self,
@@ -90,11 +95,34 @@ class Runner:
             raise _dynamic_shape_error(node, "its inputs") from None
 
 
-def _reveal(need: Need, values: Mapping[str, Any]) -> Known:
+def _executed(program: Program, *arguments: Any) -> tuple[list[Any], Any]:
     try:
-        return Known(concrete(values[need.name]))
+        results, report = program(*arguments)
+        if is_outermost() and (program.waits or report is not None):
+            jax.block_until_ready(results if report is None else report)
+        return results, report
+    except Error:
+        raise
+    except Exception as error:  # Lowering has errors of all kinds, but so have transformations.
+        if is_outermost() or isinstance(error, jax.errors.JaxRuntimeError | MemoryError):
+            raise RunError.of(error) from error
+        raise
+
+
+def _under_plain_grad(values: Any) -> bool:
+    tracers = [x for x in jax.tree.leaves(values) if isinstance(x, jax.core.Tracer)]
+    return bool(tracers) and all(x.to_concrete_value() is not None for x in tracers)
+
+
+def _reveal(need: Need, values: Mapping[str, Any]) -> Known:
+    value = values[need.name]
+    try:
+        data = concrete(value)
     except NeedsHost:
-        raise _dynamic_shape_error(need.node, repr(need.name.removesuffix("#given"))) from None
+        if need.at_least is None:
+            raise _dynamic_shape_error(need.node, repr(need.name.removesuffix("#given"))) from None
+        data = np.zeros(value.shape, value.dtype)
+    return Known(data if need.at_least is None else np.asarray(np.maximum(data, need.at_least)))
 
 
 def _dynamic_shape_error(node: Node, source: str) -> DynamicShapeError:

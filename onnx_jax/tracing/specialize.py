@@ -23,6 +23,7 @@ from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, s
 from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
 from onnx_jax.tracing.sizes import fold_sizes, not_foldable
+from onnx_jax.tracing.budget import Budget, check_constant
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -42,6 +43,7 @@ class Need:
     node: Node
     name: str
     alias: str
+    at_least: int | None = None  # See `static_size`.
 
 
 @dataclass
@@ -83,6 +85,7 @@ class _Specializer:
                 self.graph.fixed.add(name)
             else:
                 self.graph.specs[name] = value
+        self.budget = Budget(self.graph.specs.values())
         self.pending = list(reversed(graph.nodes))
 
     def cut(self) -> Cut:
@@ -120,7 +123,7 @@ class _Specializer:
         try:
             self.add(node)
         except NeedsKnown as need:
-            self.demand(node, need.name)
+            self.demand(node, need.name, need.at_least)
         except NeedsHost:
             if self.is_computable(node) and not self.reads_sequence(node):
                 self.compute(node)
@@ -149,6 +152,7 @@ class _Specializer:
         if any(result.spec is HOST for result in results.values()):
             raise NeedsHost
         for name, result in results.items():
+            self.budget.check(node.label, result.spec)
             graph.specs[name] = result.spec
             if result.known is not None:
                 self.set_constant(name, result.known)
@@ -230,24 +234,26 @@ class _Specializer:
             for node in needed_for([name], self.compiled, self.constants):
                 if any(is_symbolic(values[each]) for each in node.reads):
                     raise self.undecided.get(node) or not_foldable(node)
+                for each in filter(None, node.outputs):
+                    check_constant(node.label, self.graph.specs[each])
                 values |= call(node, values)
             faults.raise_from(np.asarray(found.report()), found.messages)
         self.set_constant(name, np.asarray(values[name]))
 
-    def demand(self, node: Node, name: str) -> None:
+    def demand(self, node: Node, name: str, at_least: int | None = None) -> None:
         if name in self.computable:
             self.make_known(name)
             self.pending.append(node)
             return
         # Other readers of a float must keep seeing the array, or they would lose its gradient.
         spec, alias = self.graph.specs[name], name
-        if spec is not HOST and spec.dtype.kind not in "iub":
+        if at_least is not None or (spec is not HOST and spec.dtype.kind not in "iub"):
             if name not in node.inputs:
                 self.on_host.append(node)
                 return
-            alias = f"{name}#known"
+            alias = f"{name}#known{at_least or ''}"
             node = replace(node, inputs=tuple(alias if n == name else n for n in node.inputs))
-        self.needs.setdefault(alias, Need(node, name, alias))
+        self.needs.setdefault(alias, Need(node, name, alias, at_least))
         self.rest.append(node)
 
     def settings_behind_needs(self) -> tuple[Need, ...]:
@@ -258,6 +264,8 @@ class _Specializer:
             sources = StaticGraph(steps, (need.name,), known=self.graph.known).arguments
             if not steps:
                 settings[need.alias] = need
+            elif need.at_least is not None:  # Its sources may stay hidden.
+                continue
             elif all(step.operator.folds for step in steps) and all(map(self.is_setting, sources)):
                 settings |= {name: Need(need.node, name, name) for name in sources}
         return tuple(settings.values())

@@ -1,0 +1,80 @@
+"""Refuses a value that is too large while it is still only a shape.
+
+What is too large depends on what the model is given. Attention masks and pairwise distances grow
+with the square of their inputs, so a value may do that too.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
+
+from onnx_jax import limits
+from onnx_jax.errors import NodeError
+from onnx_jax.specs import SequenceSpec, TensorSpec
+
+
+class Budget:
+    def __init__(self, given: Iterable[Any]) -> None:
+        """`given` has the specs of the inputs, weights and constants."""
+        elements = sum(_elements(x.shape) for spec in given for x in _tensors(spec))
+        self._bytes = min(max(limits.MADE_BYTES, 8 * elements**2), limits.VALUE_BYTES)
+
+    def check(self, label: str, spec: Any) -> None:
+        for tensor in _tensors(spec):
+            if len(tensor.shape) > limits.RANK:
+                rank = len(tensor.shape)
+                raise NodeError(f"{label} makes {rank} axes; limits.RANK is {limits.RANK}.")
+            if _bytes(tensor) > self._bytes:
+                raise self._refusal(label, tensor)
+
+    def largest_in(self, jaxpr: Jaxpr) -> int:
+        """The bytes of a program's largest value. Those inside operators are checked here."""
+        largest = 0
+        for equation, outermost in _equations(jaxpr):
+            for var in equation.outvars:
+                if hasattr(var.aval, "shape") and (size := _bytes(var.aval)) > largest:
+                    if size > self._bytes:
+                        raise self._refusal(f"node '{outermost.source_info.name_stack}'", var.aval)
+                    largest = size
+        return largest
+
+    def _refusal(self, label: str, tensor: Any) -> NodeError:
+        name = "VALUE_BYTES" if self._bytes == limits.VALUE_BYTES else "MADE_BYTES"
+        return NodeError(
+            f"{label} would make {TensorSpec(tensor.shape, tensor.dtype)}, which is too large: "
+            f"with these inputs a value may take {self._bytes:,} bytes (limits.{name})."
+        )
+
+
+def check_constant(label: str, spec: Any) -> None:
+    """For a value that is computed while tracing, to end up on the host."""
+    if any(_elements(tensor.shape) > limits.TABLE_SIZE for tensor in _tensors(spec)):
+        raise NodeError(
+            f"{label} would make the constant {spec} while tracing, which is too large: "
+            f"limits.TABLE_SIZE is {limits.TABLE_SIZE:,} elements."
+        )
+
+
+def _tensors(spec: Any) -> tuple[Any, ...]:
+    if isinstance(spec, SequenceSpec):
+        return spec.items
+    return (spec,) if hasattr(spec, "shape") else ()
+
+
+def _elements(shape: tuple[Any, ...]) -> int:
+    """An empty or symbolic axis counts as 1, since XLA and NumPy still multiply the others."""
+    return math.prod(int(size) for size in shape if isinstance(size, int | np.integer) and size)
+
+
+def _bytes(tensor: Any) -> int:
+    return _elements(tensor.shape) * tensor.dtype.itemsize
+
+
+def _equations(jaxpr: Jaxpr) -> Iterator[tuple[JaxprEqn, JaxprEqn]]:
+    for equation in jaxpr.eqns:
+        yield equation, equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from ((each, equation) for each, _ in _equations(inner))
