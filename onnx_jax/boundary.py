@@ -10,7 +10,7 @@ import numpy as np
 from onnx_jax.graph import Graph, Node, ValueInfo
 from onnx_jax.ops.faults import require
 from onnx_jax.ops.registry import Operator
-from onnx_jax.ops.values import Tensor, namespace
+from onnx_jax.ops.values import Tensor, as_jax, is_known, namespace, stays_on_host
 
 GIVEN = "#given"
 """Ends the name of an input before its conversion."""
@@ -53,6 +53,8 @@ def _accept(value: Any, *, dtype: np.dtype | None) -> Any:
 
 def _deliver(value: Any, *, narrow: bool) -> Any:
     def convert(x: Any) -> Any:
+        if is_known(x) and not stays_on_host(x):  # An item of a sequence, such as a shape.
+            x = as_jax(x)
         if not isinstance(x, jax.Array) or x.dtype.name not in _NARROWER:
             return x
         dtype = np.dtype(_NARROWER[x.dtype.name])

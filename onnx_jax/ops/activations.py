@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -147,14 +148,25 @@ def _gated(gate: Array, value: Array) -> Array:
 
 @op("Softmax", since=13)
 def softmax(x: Array, *, axis: int = -1) -> Array:
-    return jax.nn.softmax(widened(x), normalize_axis(axis, x.ndim)).astype(x.dtype)
+    wide, axis = widened(x), normalize_axis(axis, x.ndim)
+    if x.dtype != jnp.float16:
+        return jax.nn.softmax(wide, axis).astype(x.dtype)
+    # The standard's definition rounds each step to float16, and its tests allow for little else.
+    # The sum keeps float32's range, though.
+    rounded = partial(lax.reduce_precision, exponent_bits=8, mantissa_bits=10)
+    terms = rounded(jnp.exp(_below_top(wide, axis)))
+    return (terms / rounded(terms.sum(axis, keepdims=True))).astype(x.dtype)
+
+
+def _below_top(x: Array, axis: int) -> Array:
+    return x - lax.stop_gradient(x).max(axis, keepdims=True, initial=-jnp.inf)
 
 
 @op("LogSoftmax", since=13)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     """The largest term, 1, stays out of the sum, so that a result near 0 keeps its digits."""
     wide, axis = widened(x), normalize_axis(axis, x.ndim)
-    shifted = wide - lax.stop_gradient(wide).max(axis, keepdims=True, initial=-jnp.inf)
+    shifted = _below_top(wide, axis)
     is_top = (shifted == 0).astype(wide.dtype)
     ties = is_top.sum(axis, keepdims=True) - 1
     others = (jnp.exp(shifted) - is_top).sum(axis, keepdims=True)

@@ -26,9 +26,9 @@ def gemm(
     broadcast: int = 1,
 ) -> Array:
     """`alpha * a @ b + beta * c`. Before opset 7 `broadcast` had to allow what is now implied."""
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"A and B must be matrices, not of rank {a.ndim} and {b.ndim}")
-    y = _scaled(matmul(a.T if transA else a, b.T if transB else b), alpha)
+    if a.ndim == 0 or b.ndim != 2:
+        raise ValueError(f"A must have an axis and B two; they have {a.ndim} and {b.ndim}")
+    y = _scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
     if c is not None and beta != 0:
         y = y + jnp.broadcast_to(_scaled(c, beta), y.shape)
     return y.astype(a.dtype)

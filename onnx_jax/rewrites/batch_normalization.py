@@ -19,6 +19,8 @@ def fold_batch_normalization(editor: Editor, node: Node) -> bool:
     layer = editor.private_source(x, "Conv", "ConvTranspose", "Gemm")
     if not layer or is_training(node.version, node.attributes, len(node.outputs)):
         return False
+    if layer.op_type == "Gemm" and editor.spec(x).ndim != 2:
+        return False  # Its columns are the last axis, which isn't then the channels'.
     one_per_channel = all(
         editor.spec(name).shape == editor.spec(x).shape[1:2] for name in statistics
     )

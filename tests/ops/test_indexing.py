@@ -6,7 +6,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax import op
-from tests.helpers import assert_same, node_model, normal, run
+from tests.helpers import assert_same, node_model, normal, parse, run
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 WORDS = np.array([["a", "b"], ["c", "d"], ["e", "f"]], object)
