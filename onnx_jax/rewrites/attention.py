@@ -10,6 +10,7 @@ from onnx_jax.kernels.attention import attend
 from onnx_jax.kernels.flash_attention import flash_attention, suits_flash_attention
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.ops.registry import Operator
+from onnx_jax.rewrites.broadcasts import unbroadcast
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.rewrites.products import scaled
 
@@ -37,6 +38,8 @@ def fuse_attention(editor: Editor, node: Node) -> bool:
         same_batch = all(editor.spec(name).shape[:-2] == shape[:-2] for name in (query, key, value))
         if same_batch and editor.spec(product).shape == shape and 0 not in shape:
             scale *= query_scale * key_scale
+            bias = bias and unbroadcast(editor, bias)
+            bias = "" if editor.number(bias) == 0 else bias
             guarded = unguarded != weights
             output = node.outputs[0]
             editor.add(

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_jax.graph import Node
 from onnx_jax.ops.values import ints, sizes_array
-from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.editor import Editor, is_added, kind
 from onnx_jax.specs import TensorSpec
 
 _ALONG_ONE_AXIS = ("Concat", "Split", "Softmax", "LogSoftmax")
@@ -30,7 +30,7 @@ def move_channels_last(editor: Editor, node: Node) -> bool:
     if not isinstance(output, TensorSpec) or output.ndim < 3 or node.subgraphs:
         return False
     rank, operator = output.ndim, node.operator
-    arrived = [at for at, name in enumerate(node.inputs) if _last_form(editor, name, rank)]
+    arrived = [at for at, name in enumerate(node.inputs) if _was_moved(editor, name, rank)]
     if not arrived and not operator.channels_last:
         return False
     data: list[int] = [0]
@@ -65,15 +65,16 @@ def move_channels_last(editor: Editor, node: Node) -> bool:
     return True
 
 
-def _last_form(editor: Editor, name: str, rank: int) -> str:
-    """The channels-last value that this one is a mere Transpose of, if there is one."""
+def _was_moved(editor: Editor, name: str, rank: int) -> bool:
+    """Whether the value is one of the Transposes left behind. The file's own have their reasons."""
     node = editor.source(name, "Transpose")
-    return node.inputs[0] if node and node.attributes.get("perm") == to_first(rank) else ""
+    return node is not None and is_added(node) and node.attributes["perm"] == to_first(rank)
 
 
 def _last(editor: Editor, name: str, rank: int) -> str:
-    if ready := _last_form(editor, name, rank):
-        return ready
+    node = editor.source(name, "Transpose")
+    if node and node.attributes.get("perm") == to_first(rank):
+        return node.inputs[0]
     shape = editor.spec(name).shape
     if len(shape) < rank:
         name = editor.add("Reshape", name, shape=(1,) * (rank - len(shape)) + shape, allowzero=1)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from onnx_jax import limits
 from onnx_jax.calls import Inference, call
 from onnx_jax.graph import Node, needed_for
 from onnx_jax.ops.registry import Operator, find
-from onnx_jax.specs import StaticGraph, TensorSpec, spec_of
+from onnx_jax.specs import StaticGraph, TensorSpec, is_small, spec_of
 
 _NEWEST = 2**31
 
@@ -24,6 +25,11 @@ def kind(node: Node) -> str:
     is_ours = not node.domain and node.linked is find("", node.op_type, node.version)
     aligns_by_axis = "broadcast" in node.attributes and "axis" in node.attributes
     return node.op_type if is_ours and not aligns_by_axis else ""
+
+
+def is_added(node: Node) -> bool:
+    """Whether a rewrite made the node."""
+    return node.version == _NEWEST
 
 
 class Editor:
@@ -105,9 +111,16 @@ class Editor:
             assert graph.specs.setdefault(name, result.spec) == result.spec, f"{node.label} changed"
             if self.is_fixed(*node.inputs) and not node.operator.random:
                 graph.fixed.add(name)
-        rearranges = node.op_type in ("Transpose", "Reshape")
-        if rearranges and all(name in graph.known for name in node.reads):
-            self._set_known(node.outputs[0], call(node, graph.known, traced=False)[node.outputs[0]])
+        output = node.outputs[0]
+        folds = node.operator.folds and all(name in graph.known for name in node.reads)
+        if (
+            folds
+            and len(node.outputs) == 1
+            and is_small(self.spec(output).shape, limits.KNOWN_SIZE)
+        ):
+            if not any(graph.known[name].dtype == object for name in node.reads):
+                value = call(node, graph.known, traced=False)[output]
+                self._set_known(output, np.asarray(value, self.spec(output).dtype))
         self._append(node)
 
     def _append(self, node: Node) -> None:

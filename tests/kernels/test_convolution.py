@@ -1,0 +1,56 @@
+"""Each convolution kernel, at a shape that selects it, against XLA's own convolution in float64."""
+
+import jax
+import numpy as np
+import pytest
+from jax import lax
+
+from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.target import Target, tracing_for
+from onnx_jax.kernels.window import Window
+from tests.helpers import normal
+
+# The data's shape, the filters' shape, stride, dilation, padding and groups.
+CASES = {
+    "winograd": ((2, 13, 18, 32), (3, 3, 32, 40), 1, 1, (1, 1), 1),
+    "winograd, uneven padding": ((4, 9, 9, 32), (3, 3, 32, 32), 1, 1, (0, 3), 1),
+    "pointwise, strided": ((2, 7, 7, 5), (1, 1, 5, 3), 2, 1, (0, 1), 1),
+    "depthwise with a multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), 2, 2, (2, 1), 3),
+    "few positions": ((1, 4, 4, 8), (3, 3, 8, 32), 1, 1, (1, 1), 1),
+    "grouped": ((2, 6, 6, 8), (3, 3, 4, 6), 1, 1, (1, 1), 2),
+    "planar": ((2, 12, 12, 20), (5, 3, 20, 4), 2, 1, (2, 1), 1),
+    "output larger than input": ((3, 2, 6, 20), (3, 3, 20, 2), 1, 1, (2, 3), 1),
+    "one dimension": ((2, 40, 20), (5, 20, 3), 1, 3, (6, 2), 1),
+    "one dimension, long": ((2, 2100, 64), (7, 64, 64), 1, 3, (9, 8), 1),
+    "three dimensions": ((2, 5, 6, 7, 3), (2, 3, 2, 3, 4), 2, 1, (1, 0), 1),
+}
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients(name, platform):
+    x_shape, filter_shape, stride, dilation, padding, groups = CASES[name]
+    rank = len(x_shape) - 2
+    window = Window(filter_shape[:rank], (stride,) * rank, (dilation,) * rank, (padding,) * rank)
+    spatial = "DHW"[:rank]
+
+    def reference(x, filters):
+        layouts = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
+        return lax.conv_general_dilated(
+            x, filters, window.strides, window.padding, None, window.dilations, layouts, groups
+        )
+
+    def results(function, dtype):
+        def both(x, filters):
+            y, pull_back = jax.vjp(function, x, filters)
+            return y, *pull_back(normal(*y.shape).astype(dtype))
+
+        return jax.jit(both)(normal(*x_shape).astype(dtype), normal(*filter_shape).astype(dtype))
+
+    with tracing_for(Target(platform, "float32")):
+        actual = results(lambda x, filters: convolve(x, filters, window, groups), np.float32)
+        expected = results(reference, np.float64)
+    for got, wanted in zip(actual, expected):
+        assert got.dtype == np.float32
+        wanted = np.asarray(wanted)
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
