@@ -61,5 +61,5 @@ def range_(
     count = jax.core.max_dim(-((first - end) // step), 0)
     if _namespace_for([count]) is np:
         return sizes_array([first + at * step for at in range(count)], element_type(start))
-    first, step = (as_jax(x).reshape(()) for x in (start, delta))
-    return first + jnp.arange(count, dtype=first.dtype) * step
+    steps = jnp.arange(count, dtype=element_type(start))
+    return as_jax(start).reshape(()) + steps * as_jax(delta).reshape(())
