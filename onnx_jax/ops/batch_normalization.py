@@ -29,7 +29,7 @@ def is_training(version: int, attributes: Mapping[str, Any], num_outputs: int) -
     return num_outputs > 1 and not attributes.get("is_test")
 
 
-def normalizing_factor(scale: Array, var: Array, epsilon: float) -> Array:
+def inference_factor(scale: Array, var: Array, epsilon: float) -> Array:
     """`scale / sqrt(var + epsilon)`, in at least float32."""
     dtype = working_type(scale.dtype, var.dtype)
     return scale.astype(dtype) / jnp.sqrt(var.astype(dtype) + epsilon)
@@ -116,7 +116,7 @@ def _normalize(
         running_var = running_var * momentum + var * (1 - momentum)
     else:
         centered = x.astype(dtype) - spread(mean)
-    y = centered * spread(normalizing_factor(scale, var, epsilon)) + spread(bias)
+    y = centered * spread(inference_factor(scale, var, epsilon)) + spread(bias)
     statistics = (running_mean, running_var, mean, lax.rsqrt(var + epsilon))
     return Results(y.astype(x.dtype), *(each.astype(parameters[2].dtype) for each in statistics))
 
