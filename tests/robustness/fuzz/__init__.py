@@ -1,0 +1,1 @@
+"""A seeded fuzzer: `python -m tests.robustness.fuzz --count 20000`."""
