@@ -55,6 +55,19 @@ def _winner(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array
     return lax.select(keep, a, b), lax.select(keep, at_a, at_b)
 
 
+def _separated(window: Window, axis: int) -> tuple[Window, Window]:
+    """The part of a window along one axis, and the part along all others."""
+
+    def part(is_along: bool) -> Window:
+        fields: list[Any] = [
+            tuple(value if (at == axis) == is_along else idle for at, value in enumerate(values))
+            for values, idle in zip(window, (1, 1, 1, (0, 0)))
+        ]
+        return Window(*fields)
+
+    return part(True), part(False)
+
+
 def _flat(x: Array) -> Array:
     return lax.collapse(x, 1, x.ndim - 1)
 
@@ -70,6 +83,12 @@ def _reduce(combine: Callable[[Any, Any], Any], operands: Any, fills: Any, windo
         taps = zip(*map(window.taps, arrays, jax.tree.leaves(fills)))
         views = (jax.tree.unflatten(structure, [view for _, view in tap]) for tap in taps)
         return functools.reduce(combine, views)
+    long_axes = [axis for axis, size in enumerate(window.kernel) if size > 1]
+    if len(long_axes) > 1:
+        along, across = _separated(window, long_axes[0])
+        # The barrier keeps XLA from fusing the passes, which would redo the first for each tap.
+        partly = lax.optimization_barrier(_reduce(combine, operands, fills, along))
+        return _reduce(combine, partly, fills, across)
     return lax.reduce_window(
         operands,
         fills,

@@ -33,6 +33,9 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
+    if target().platform == "cpu" and all(size == 1 for size in a.shape[:-1]):
+        # The default is exact on a CPU, and asking for more loses XLA's kernel for one row.
+        return contract(partial(jnp.matmul, precision=lax.Precision.DEFAULT), a, b)
     return contract(jnp.matmul, a, b)
 
 

@@ -84,7 +84,7 @@ def picked(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """The elements at whole-number `indices`, the edges going on for ever."""
     xp, size = namespace(indices), x.shape[axis]
     indices = xp.clip(indices.astype(np.int32), 0, size - 1)
-    if is_known(indices) and indices.ndim == 1 and len(indices) % size == 0:
+    if is_known(indices) and len(indices) % size == 0:
         times = len(indices) // size
         if np.array_equal(indices, np.arange(size).repeat(times)):
             return x.repeat(times, axis)
@@ -111,11 +111,30 @@ def filtered(
     if exclude_outside or stretch != 1:
         total = weights.sum(0)
         weights = weights / xp.where(total == 0, 1, total)
-    weights = along(weights.astype(jnp.finfo(x.dtype).dtype), axis, x.ndim)
+    weights = weights.astype(jnp.finfo(x.dtype).dtype)
     if len(offsets) > MOST_UNROLLED_TAPS:
-        return (picked(x, axis, indices) * weights).sum(axis)
+        return jnp.moveaxis(_rows_added_up(jnp.moveaxis(x, axis, 0), indices, weights), 0, axis)
+    weights = along(weights, axis, x.ndim)
     first, *others = (picked(x, axis, index) * weight for index, weight in zip(indices, weights))
-    return sum(others, first)
+    return _with_stored_derivative(sum(others, first))
+
+
+def _rows_added_up(x: Array, indices: Tensor, weights: Tensor) -> Array:
+    def add(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + picked(x, 0, tap[0]) * along(tap[1], 0, x.ndim), None
+
+    return lax.scan(add, jnp.zeros((indices.shape[1], *x.shape[1:]), x.dtype), (indices, weights))[
+        0
+    ]
+
+
+@jax.custom_jvp
+def _with_stored_derivative(x: Array) -> Array:
+    """Keeps XLA from fusing the work behind a gradient into each tap's scatter, to repeat it."""
+    return x
+
+
+_with_stored_derivative.defjvps(lambda tangent, *_: lax.optimization_barrier(tangent))
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
