@@ -39,7 +39,10 @@ def cast_to_named_type(x: Tensor, *, to: str) -> Tensor:
 
 @op("CastLike", peek=("x",))
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return convert(x, element_type(like), saturate=saturate, round_mode=round_mode)
+    dtype = element_type(like)
+    if is_symbolic(x) and dtype.kind != "i":
+        x = as_jax(x)
+    return convert(x, dtype, saturate=saturate, round_mode=round_mode)
 
 
 @op("BitCast", elementwise=True)
@@ -55,9 +58,9 @@ def bit_cast(x: Array, *, to: int) -> Array:
 def convert(x: Tensor, dtype: np.dtype, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`x` in another type, by the rules of Cast."""
     if is_symbolic(x):
-        if dtype.kind == "i":
-            return sizes_array(x, dtype)
-        x = as_jax(x)
+        if dtype.kind != "i":
+            raise ValueError(f"a symbolic size has no known value as {dtype}")
+        return sizes_array(x, dtype)
     if x.dtype == dtype:
         return x
     if dtype.kind == "O":

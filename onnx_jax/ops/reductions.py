@@ -145,7 +145,9 @@ def top_k(
         keys = jnp.where(keys == 0, 0, keys)  # XLA would put -0.0 below 0.0.
     else:
         keys = rows if largest else ~rows
-    _, indices = lax.top_k(keys, single(k))
+    # XLA's fast selection on the CPU takes a matrix. It would sort anything of higher rank.
+    matrix = keys.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+    indices = lax.top_k(matrix, single(k))[1].reshape(*rows.shape[:-1], single(k))
     values = jnp.take_along_axis(rows, indices, -1, mode="promise_in_bounds")
     return jnp.moveaxis(values, -1, axis), jnp.moveaxis(indices, -1, axis).astype(jnp.int64)
 

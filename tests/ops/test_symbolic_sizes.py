@@ -35,6 +35,8 @@ BODIES = {
     "int32 shape": "s = Shape<start=1>(x) a = Cast<to=6>(s) b = Concat<axis=0>(a, back32)"
     " c = Cast<to=7>(b) y = Reshape(x, c)",
     "size as float": LENGTH + "f = CastLike(n, x) r = Sqrt(f) y = Div(x, r)",
+    "size as bool": LENGTH + "m = Sub(n, one) b = Cast<to=9>(m) z = Neg(x) y = Where(b, x, z)",
+    "top": "y, i = TopK(x, ones)",
     "product of sizes": "s = Shape(x) p = ReduceProd(s) y = Reshape(x, p)",
     "causal mask": "s = Shape(x) z = ConstantOfShape(s) e = Exp(z) y = Trilu(e, one)",
     "eye": "y = EyeLike(x)",

@@ -30,7 +30,7 @@ NO_GRADIENT = STEPS | TREES | LOOKUPS | SHAPE_ONLY | KNOWN_INPUTS_ONLY | INTEGER
 def has_gradient(domain, name):
     if name in NO_GRADIENT or name.startswith("QLinear"):
         return False
-    if not onnx.defs.has(name, domain):
+    if name == "If" or not onnx.defs.has(name, domain):  # A branch reads floats from outside.
         return True
     schema = onnx.defs.get_schema(name, domain=domain)
     return all(

@@ -16,8 +16,8 @@ with warnings.catch_warnings(action="ignore"):
 
 NUMPY_STREAM = "The expected values come from NumPy's random stream. Its distribution is tested."
 LOST_DIGITS = (
-    "Before opset 29, the expanded graph takes Log(ReduceSum(Exp(x))), which rounds to 0 where the expected value "
-    "is tiny. LogSoftmax itself keeps those digits, and passes."
+    "Before opset 29, the expanded graph takes Log(ReduceSum(Exp(x))), which rounds to 0 where "
+    "the expected value is tiny. LogSoftmax itself keeps those digits, and passes."
 )
 
 MISSES = {

@@ -15,17 +15,20 @@ INTRODUCTION = """\
 Every operator of onnx {release} runs, in every version. `python -m tests.standard.operator_page`
 writes this page.
 
-| Column | Meaning |
-|---|---|
-| Versions | The opsets at which the operator's schema changed. Each holds until the next. |
-| `jit` | Whether it runs under your `jax.jit`, `vmap` or `scan`. All of them run in a direct call. |
-| Must be known | Inputs whose values set a shape. Under `jit` they must follow from shapes, initializers or `model.bind`. Those in brackets matter only to some nodes. |
-| `grad` | Whether a gradient passes through it. Where none does, the gradient is zero and no error is raised. |
+- **Versions** are the opsets at which the operator's schema changed. Each holds until the next.
+- **`jit`** says whether it runs under your `jax.jit`, `vmap` or `scan`. All run in a direct call.
+- Inputs that **must be known** set a shape. Under `jit` they must follow from shapes, initializers
+  or `model.bind`. Those in brackets matter only to some nodes.
+- **`grad`** says whether a gradient passes through it. Where none does, it is zero, with no error.
+
+## Limits
 
 - Strings, maps and 6-bit floats stay on the host, so a node that has one can't be jitted.
 - An `If` whose branches differ in shape needs its condition known. So does a `Loop` whose shapes
   grow, and a `Loop` with no bound has no reverse gradient.
 - A `QuantizeLinear` and `DequantizeLinear` pair passes gradients straight through inside its range.
+- Before jaxlib 0.12, `ReduceMax`, `ReduceMin` and a summed `Relu` may overlook a NaN in a large
+  tensor on the CPU.
 - Where the standard leaves a cast undefined, a float out of range becomes 0 as a 4- or 2-bit
   integer, keeps its low bits as an 8- or 16-bit one, and may saturate as a wider one.
 """
