@@ -131,7 +131,8 @@ def rotary_embedding(
 def angles_at(positions: Array, cos: Array, sin: Array) -> tuple[Array, Array]:
     valid = (positions >= 0) & (positions < cos.shape[0])
     faults.require(valid, positions, f"a position is outside the {cos.shape[0]} rotary angles")
-    return cos.take(positions, 0, mode="clip"), sin.take(positions, 0, mode="clip")
+    rows = positions.astype(jnp.int32)  # With x64 off, JAX can't transpose a 64-bit clip.
+    return cos.take(rows, 0, mode="clip"), sin.take(rows, 0, mode="clip")
 
 
 def rotate(x: Array, cos: Array, sin: Array, interleaved: int) -> Array:

@@ -114,7 +114,7 @@ def gather_block_quantized(
     grid_rows = rows // block_size if along == axis else rows
 
     def take(x: Array, at: Array) -> Array:
-        taken = jnp.take(unprepared(x), at, along, mode="clip")
+        taken = jnp.take(unprepared(x), at.astype(jnp.int32), along, mode="clip")
         return unpack_bits(taken, bits) if x.dtype == jnp.uint8 else taken
 
     codes, scales = take(data, rows), take(scales, grid_rows)
