@@ -95,7 +95,9 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
             if each.option == _OPTION.Single
         },
         attribute_types={name: int(each.type) for name, each in attributes.items()},
-        required_attributes=frozenset(name for name, each in attributes.items() if each.required),
+        # BatchNormalization-1 requires `consumed_inputs`, which has no effect.
+        required_attributes=frozenset(name for name, each in attributes.items() if each.required)
+        - {"consumed_inputs"},
         defaults={
             name: each.default_value for name, each in attributes.items() if each.default_value.type
         },
