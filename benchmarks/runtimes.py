@@ -5,6 +5,7 @@ import resource
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,8 @@ class OnnxJax(Runtime):
         self.function = self.transformed()
 
     def transformed(self) -> Callable[..., Any]:
+        if self.case.entry.random:
+            return partial(self.model, rng=self.jax.random.key(0))
         return self.model
 
     def call_on(self, inputs: Inputs) -> Call:

@@ -31,6 +31,7 @@ class Entry:
     sampler: Sampler
     batched: bool = True  # False where the file takes one example at a time.
     has_length: bool = False  # Whether `length` changes the inputs.
+    random: bool = False  # Whether a call needs `rng=`.
     usual_batch: int = 1
     original: str | None = None  # The float32 model that this one was derived from.
     network: Callable[[], Any] | None = None  # Builds the PyTorch module that was exported.

@@ -64,6 +64,7 @@ ENTRIES = [
         "piper",
         published("rhasspy/piper-voices", PIPER_VOICE, vocabulary=f"{PIPER_VOICE}.json"),
         passage(piper_inputs, 2),
+        random=True,
         batched=False,
         has_length=True,
     ),
