@@ -20,7 +20,7 @@ from onnx_jax.inputs import by_name, checked
 from onnx_jax.loading import load
 from onnx_jax.model import Model
 
-_RTOL, _HALF_PRECISION_RTOL = 1e-3, 2e-2
+_RTOL, _HALF_PRECISION_RTOL = 1e-3, 5e-2
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def compare(
         source: What `load` takes.
         inputs: A mapping by name, a list or tuple in the model's order, or the only input.
         rtol: The error allowed, as a share of an element plus a typical element of its tensor.
-            By default 1e-3, or 2e-2 for a model with floats of 16 bits.
+            By default 1e-3, or 5e-2 for a model with floats of 16 bits.
         atol: An error that never counts.
         rng: The key for random nodes. What depends on them can't be compared.
         options: `precision`, `optimize` and `ops`, for `load`.

@@ -14,12 +14,13 @@ _MOST_NODES = 6_000
 _STYLE = """
 .onnx-jax {font: 13px/1.5 system-ui, sans-serif}
 .onnx-jax table {margin: .4em 0; border-collapse: collapse; table-layout: auto; font-size: inherit}
-.onnx-jax table tr, .onnx-jax table td {background: none !important; border: none; color: inherit}
-.onnx-jax table td {padding: 1px 1.5em 1px 0; text-align: left; vertical-align: top}
+.onnx-jax table tr {background: none !important; border: none; color: inherit}
+.onnx-jax table td {border: none; vertical-align: top}
+.onnx-jax td {padding: 1px 1.5em 1px 0 !important; text-align: left !important}
 .onnx-jax td:first-child {opacity: .7; white-space: nowrap}
 .onnx-jax summary {cursor: pointer; display: list-item; padding: 1px 0}
 .onnx-jax .scrolls {overflow: auto; max-height: 22em}
-.onnx-jax .parts {overflow: auto; max-height: 60em; border-top: 1px solid #8886; padding: .4em 0}
+.onnx-jax .parts {overflow: auto; max-height: 70em; border-top: 1px solid #8886; padding: .4em 0}
 .onnx-jax p {margin: 0 0 .3em; opacity: .7}
 .onnx-jax details svg {margin: .5em 0; max-width: 100%; height: auto}
 """

@@ -122,9 +122,9 @@ def _program_charges(
 ) -> Iterator[Charge]:
     with jax.enable_x64(True):
         inputs = jax.tree.leaves(([values[name] for name in program.inputs], randomness))
-        arguments = *program.prepared(weights), *inputs
-        forward: Any = program.compiled(prepared=True, outermost=True)
-        traced = forward.trace(*arguments)
+        forward: Any = program.forward(weights)  # A partial of the jitted function.
+        arguments = *forward.args, *inputs
+        traced = forward.func.trace(*arguments)
         compiled = traced.lower().compile(_SEPARATE_KERNELS if weights.platform == "gpu" else None)
         stacks = origins(compiled.as_text())
         times = instruction_times(lambda: compiled(*arguments), stacks, _REPEATS)
