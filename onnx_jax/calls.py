@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from onnx_jax.boundary import GIVEN
 from onnx_jax.errors import Error, ModelError, NodeError, UnsupportedError
 from onnx_jax.graph import Node
 from onnx_jax.ops import faults
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.scope import within
 from onnx_jax.ops.subgraph import RunGraph, Subgraph
-from onnx_jax.ops.values import NeedsHost, NeedsValue, as_jax, is_known
+from onnx_jax.ops.values import NeedsHost, NeedsValue, as_jax, is_known, is_text
 from onnx_jax.specs import Known, Spec, StaticGraph, TensorSpec, placeholder, spec_of
 
 
@@ -37,14 +39,16 @@ def call(
                     for position, x in enumerate(inputs)
                 ]
             result = operator.function(*inputs, **keywords)
+            if is_text(result):  # Strings have no spec by which to refuse them in advance.
+                check_table(result.size)
     except (Error, NeedsHost):
         raise
     except NotImplementedError as error:
         raise UnsupportedError(f"{node.label}: {error}") from error
     except Exception as error:  # JAX and NumPy report misfits as all kinds of error.
         specs = {name: spec_of(values[name]) for name in node.inputs if name}
-        given = ", ".join(f"{name!r} {spec}" for name, spec in specs.items()) or "none"
-        message = f"{node.label}: {error}\nIts inputs are {given}."
+        given = ", ".join(f"{n.removesuffix(GIVEN)!r} {spec}" for n, spec in specs.items())
+        message = f"{node.label}: {error}\nIts inputs are {given or 'none'}."
         raise NodeError(message, node, specs.values()) from error
     results = result if isinstance(result, tuple) else (result,)
     if any(node.outputs[len(results) :]):

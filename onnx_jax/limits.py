@@ -3,6 +3,9 @@
 NESTING_DEPTH = 32
 """Subgraphs and function calls inside one another."""
 
+LOOP_DEPTH = 8
+"""Loop nodes inside one another. A body is traced twice, so each level doubles the work."""
+
 INLINED_NODES = 200_000
 """Nodes that inlining a model's functions may add to those that the file spells out."""
 
@@ -13,7 +16,13 @@ MADE_BYTES = 2**31
 """Bytes that a model may make out of next to nothing: in all at load, or in one value of a call."""
 
 TABLE_SIZE = 2**25
-"""Elements of a constant that is computed on the host: a table of positions, a tensor of strings."""
+"""Elements of a value that is computed on the host: a table of positions, a tensor of strings."""
+
+TRACED_CONSTANTS = 2**26
+"""Elements of all the constants that are computed on the host for one program."""
+
+PIECES = 2**16
+"""Items that one node makes or reads one by one: parts of a split, sizes in a shape."""
 
 VALUE_BYTES = 2**38
 """Bytes of any one value, however large the inputs are."""

@@ -31,6 +31,9 @@ class SequenceSpec:
 class HostSpec:
     """Strings, maps or 6-bit floats, which no XLA program can hold."""
 
+    def __str__(self) -> str:
+        return "(on the host)"
+
 
 HOST = HostSpec()
 

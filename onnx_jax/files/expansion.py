@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from onnx_jax import limits
 from onnx_jax.errors import ModelError
 from onnx_jax.files.names import FunctionKey, called
+from onnx_jax.graph import Graph
 
 Size = Counter[int | str]
 """Nodes, bytes, and under an attribute's name the number of copies of the caller's value."""
@@ -38,6 +39,14 @@ def check_depth(depth: int) -> None:
         raise ModelError(
             f"graphs and functions nest too deep; limits.NESTING_DEPTH is {limits.NESTING_DEPTH}."
         )
+
+
+def check_loop_depth(graph: Graph, loops: int = 0) -> None:
+    if loops > limits.LOOP_DEPTH:
+        raise ModelError(f"loops nest too deep; limits.LOOP_DEPTH is {limits.LOOP_DEPTH}.")
+    for node in graph.nodes:
+        for body in node.subgraphs.values():
+            check_loop_depth(body, loops + (node.op_type == "Loop"))
 
 
 class _Measure:

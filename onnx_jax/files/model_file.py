@@ -44,6 +44,7 @@ def read(source: Source, replaced: Iterable[str] = ()) -> tuple[ModelFile, dict[
         if not model.HasField("graph"):
             raise ModelError("this is not an ONNX model: it has no graph.")
         parser = Parser(model, storage, replaced)
+        storage.check_external(parser.tensors.values())
         tensors = {name: placed(storage.read(each, name)) for name, each in parser.tensors.items()}
         for name, tensor in parser.tensors.items():
             if name in parser.literals or isinstance(tensor, onnx.SparseTensorProto):

@@ -11,7 +11,7 @@ from onnx import AttributeProto, numpy_helper
 
 from onnx_jax.errors import ModelError
 from onnx_jax.files.declarations import read_type
-from onnx_jax.files.expansion import check_depth, check_expansion
+from onnx_jax.files.expansion import check_depth, check_expansion, check_loop_depth
 from onnx_jax.files.names import called, domain_of, opsets_of, text
 from onnx_jax.files.ordering import in_execution_order
 from onnx_jax.files.schemas import find_schema, newest_opset
@@ -74,6 +74,7 @@ class Parser:
         self._uses: dict[str, int] = {}
         check_expansion(model.graph, self._functions)
         self.graph = self._graph(model.graph, _Scope(opsets))
+        check_loop_depth(self.graph)
 
     def _graph(self, proto: onnx.GraphProto, outer: _Scope) -> Graph:
         scope = replace(outer, names=outer.names.new_child(), depth=outer.depth + 1)

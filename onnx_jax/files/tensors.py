@@ -1,7 +1,7 @@
 """Stored tensors, whether inline, external or sparse, as NumPy arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,6 +48,15 @@ class Storage:
                 array = _from_message(tensor)
             # XLA assumes that a bool is 0 or 1.
             return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
+
+    def check_external(self, tensors: Iterable[StoredTensor]) -> None:
+        """Finds a missing, short or overdrawn data file before gigabytes of others are read."""
+        total = self._read
+        for tensor in tensors:
+            if isinstance(tensor, TensorProto) and tensor.data_location == TensorProto.EXTERNAL:
+                with _explained(tensor.name, tensor):
+                    self._external(tensor)
+        self._read = total
 
     def embed(self, tensor: StoredTensor) -> None:
         """Moves external data into the message, for a tensor that has to stay there."""
@@ -144,7 +153,7 @@ def _bits(dtype: np.dtype) -> int:
 def _raw_size(tensor: TensorProto) -> int:
     if tensor.data_type == TensorProto.STRING:
         raise ValueError("strings can't be raw or external data")
-    return -(-math.prod(tensor.dims) * _bits(_dtype(tensor)) // 8)
+    return -(-_count(tensor.dims) * _bits(_dtype(tensor)) // 8)
 
 
 def _check_size(found: int, needed: int, unit: str) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.ops import faults
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.indices import (
     beside,
     checked,
@@ -114,6 +115,8 @@ def one_hot_without_wrapping(
     if values.shape != (2,):
         raise ValueError("values must hold an off value and an on value")
     xp, axis = namespace(values), normalize_axis(axis, indices.ndim + 1)
+    if xp is np:
+        check_table(*indices.shape, _class_count(depth))
     classes = xp.arange(_class_count(depth), dtype=np.int64)
     hits = xp.expand_dims(beside(values, indices).astype(np.int64), -1) == classes
     return xp.where(xp.moveaxis(hits, -1, axis), values[1:], values[:1])

@@ -10,6 +10,7 @@ from jax import lax
 from onnx_jax import limits
 from onnx_jax.errors import NodeError
 from onnx_jax.ops import faults
+from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.forward_only import forward_only
 from onnx_jax.ops.loop_analysis import count_iterations, hands_through, only_appends
 from onnx_jax.ops.registry import op
@@ -128,6 +129,8 @@ class _Loop:
                 state, row = self.advance(counter, state)
             return (counter + 1, state), row
 
+        if self.growing:
+            check_pieces(length)
         ticks = jnp.zeros((jax.core.max_dim(length, 0), 0), bool)  # `length=` can't be symbolic.
         (_, (_, carried, report)), columns = lax.scan(step, (np.int64(0), self.start()), ticks)
         faults.forward(report)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, Tensor, is_known, namespace
 
@@ -102,6 +103,7 @@ def _summed(columns: Tensor, values: Tensor, width: int) -> Tensor:
     where = namespace(values).arange(values.shape[0])[:, None], columns
     if not is_known(values):
         return jnp.zeros((values.shape[0], width), np.float32).at[where].add(values)
+    check_table(width)
     sums = np.zeros((len(values), width), np.float32)
     np.add.at(sums, where, values)
     return sums

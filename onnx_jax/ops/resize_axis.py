@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.values import Tensor, is_known, namespace
 
 CROP = "tf_crop_and_resize"
@@ -70,13 +71,13 @@ ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def source_positions(axis: Axis, transform: str, *, precise: bool) -> Tensor:
     """Where in the input each element of the output lies."""
-    if any(map(jax.export.is_symbolic_dim, axis)) or namespace(*axis) is jnp:
-        dtype = np.float64 if precise else np.float32
+    symbolic = any(map(jax.export.is_symbolic_dim, axis))
+    is_long = not symbolic and max(axis.size, axis.new_size) > LONGEST_IN_FLOAT32
+    dtype = np.float64 if precise or is_long else np.float32
+    if symbolic or is_long or namespace(*axis) is jnp:  # A long table is no job for the host.
         # The barrier keeps XLA from dividing by way of a rounded reciprocal.
         numbers = lax.optimization_barrier([jnp.asarray(each).astype(dtype) for each in axis])
         return TRANSFORMS[transform](lax.iota(dtype, axis.new_size), Axis(*numbers))
-    is_long = max(axis.size, axis.new_size) > LONGEST_IN_FLOAT32
-    dtype = np.float64 if precise or is_long else np.float32
     return TRANSFORMS[transform](np.arange(axis.new_size, dtype=dtype), Axis(*map(dtype, axis)))
 
 
@@ -84,7 +85,7 @@ def picked(x: Tensor, axis: int, indices: Tensor) -> Tensor:
     """The elements at whole-number `indices`, the edges going on for ever."""
     xp, size = namespace(indices), x.shape[axis]
     indices = xp.clip(indices.astype(np.int32), 0, size - 1)
-    if is_known(indices) and len(indices) % size == 0:
+    if is_known(indices) and len(indices) >= size and len(indices) % size == 0:
         times = len(indices) // size
         if np.array_equal(indices, np.arange(size).repeat(times)):
             return x.repeat(times, axis)
@@ -103,6 +104,7 @@ def filtered(
 ) -> Array:
     """`x` read at `positions` through a kernel, which `stretch` widens against aliasing."""
     xp, reach = namespace(positions), math.ceil(radius * stretch)
+    check_table(2 * reach)
     below = xp.floor(positions)
     offsets = np.arange(1 - reach, reach + 1, dtype=positions.dtype)[:, None]
     indices, weights = below + offsets, kernel(abs(offsets - (positions - below)) / stretch)

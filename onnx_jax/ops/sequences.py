@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 
 from onnx_jax.ops import faults
+from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.shapes import concat, split, squeeze, unsqueeze
 from onnx_jax.ops.values import Tensor, ints, is_known, is_text, normalize_axis, static
@@ -74,6 +75,7 @@ def split_to_sequence(
         step = 1 if lengths is None else lengths.item()
         if step <= 0:
             raise ValueError(f"it can't split into pieces of length {step}")
+        check_pieces(size // step)
         sizes = [min(step, size - start) for start in range(0, size, step)]
     if not sizes and size == 0:
         return []

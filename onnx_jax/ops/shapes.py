@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import (
     Ints,
@@ -79,6 +80,8 @@ def expand(x: Tensor, shape: Ints) -> Tensor:
 def tile(x: Tensor, repeats: Ints) -> Tensor:
     if len(ints(repeats)) != x.ndim:
         raise ValueError(f"it needs {x.ndim} repeats, one for each axis, not {ints(repeats)}")
+    if namespace(x) is np:
+        check_table(*x.shape, *ints(repeats))
     return namespace(x).tile(x, ints(repeats))
 
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import normalize_axis, single, to_dtype, widened
 
@@ -98,6 +99,7 @@ def mel_weight_matrix(
     hertz = np.array([single(lowest), single(highest)], np.float64)
     if not 0 <= hertz[0] <= hertz[1] or (length + 1) * hertz[1] // rate > length // 2:
         raise ValueError(f"the edges {hertz} must rise from 0 to at most half the sample rate")
+    check_table(length // 2 + 1, single(bands) + 2)
     low, high = np.log1p(hertz / 700)  # Mels, but for a factor that cancels.
     corners = 700 * np.expm1(np.linspace(low, high, single(bands) + 2, endpoint=False))
     corners = (length + 1) * corners // rate
@@ -134,6 +136,7 @@ def _cosine_sum(weights: Sequence[float], size: Any, periodic: int, element_type
     size = single(size)
     if size < 0:
         raise ValueError(f"the size must not be negative, but is {size}")
+    check_table(size, len(weights))
     angles = 2 * np.pi * np.arange(size) / max(size if periodic else size - 1, 1)
     total = np.cos(np.outer(angles, range(len(weights)))) @ np.array(weights)
     return total.astype(to_dtype(element_type))

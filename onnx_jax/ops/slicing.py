@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.indices import grid
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import (
@@ -91,6 +92,8 @@ def pad(
     widths = [listed.get(axis, (0, 0)) for axis in range(x.ndim)]
     if all(width == (0, 0) for width in widths):
         return x
+    if namespace(x) is np:
+        check_table(*(n + max(low, 0) + max(high, 0) for n, (low, high) in zip(x.shape, widths)))
     if mode == "constant":
         return _pad_with_constant(x, widths, constant_value)
     growth = [(max(before, 0), max(after, 0)) for before, after in widths]

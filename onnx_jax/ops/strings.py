@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.registry import op
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {
@@ -17,6 +18,10 @@ _OWN_CASE_RULES = ("tr", "az", "lt")
 
 @op("StringConcat", since=20, host=True)
 def string_concat(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    pairs = np.broadcast(a, b).size
+    check_table(pairs)
+    characters = sum(sum(map(len, x.flat)) * pairs // max(x.size, 1) for x in (a, b))
+    check_table(characters // 8)  # In the space of an element each.
     return np.asarray(a + b, object)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 import onnx
 from jax import Array
 
+from onnx_jax.ops.bounds import check_pieces
+
 Tensor = Any
 """A JAX or a NumPy array."""
 
@@ -101,7 +103,10 @@ def as_jax(x: Tensor) -> Array:
 
 def ints(values: Ints) -> list[Any]:
     """A list of Python integers, or of symbolic dimensions in an export."""
-    return values.ravel().tolist() if isinstance(values, np.ndarray | np.generic) else list(values)
+    if not isinstance(values, np.ndarray | np.generic):
+        return list(values)
+    check_pieces(values.size)
+    return values.ravel().tolist()
 
 
 def single(value: np.ndarray | float) -> Any:

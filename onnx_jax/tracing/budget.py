@@ -21,6 +21,7 @@ class Budget:
         """`given` has the specs of the inputs, weights and constants."""
         elements = sum(_elements(x.shape) for spec in given for x in _tensors(spec))
         self._bytes = min(max(limits.MADE_BYTES, 8 * elements**2), limits.VALUE_BYTES)
+        self._constants = 0
 
     def check(self, label: str, spec: Any) -> None:
         for tensor in _tensors(spec):
@@ -29,6 +30,15 @@ class Budget:
                 raise NodeError(f"{label} makes {rank} axes; limits.RANK is {limits.RANK}.")
             if _bytes(tensor) > self._bytes:
                 raise self._refusal(label, tensor)
+
+    def spend(self, label: str, spec: Any) -> None:
+        """For a constant that is computed while tracing. These stay in memory, so they add up."""
+        self._constants += sum(_elements(tensor.shape) for tensor in _tensors(spec))
+        if self._constants > limits.TRACED_CONSTANTS:
+            raise NodeError(
+                f"{label} would make the constant {spec} while tracing, which is too large: "
+                f"limits.TRACED_CONSTANTS is {limits.TRACED_CONSTANTS:,} elements in all."
+            )
 
     def largest_in(self, jaxpr: Jaxpr) -> int:
         """The bytes of a program's largest value. Those inside operators are checked here."""
@@ -46,15 +56,6 @@ class Budget:
         return NodeError(
             f"{label} would make {TensorSpec(tensor.shape, tensor.dtype)}, which is too large: "
             f"with these inputs a value may take {self._bytes:,} bytes (limits.{name})."
-        )
-
-
-def check_constant(label: str, spec: Any) -> None:
-    """For a value that is computed while tracing, to end up on the host."""
-    if any(_elements(tensor.shape) > limits.TABLE_SIZE for tensor in _tensors(spec)):
-        raise NodeError(
-            f"{label} would make the constant {spec} while tracing, which is too large: "
-            f"limits.TABLE_SIZE is {limits.TABLE_SIZE:,} elements."
         )
 
 

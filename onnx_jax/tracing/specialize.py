@@ -23,7 +23,7 @@ from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, s
 from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
 from onnx_jax.tracing.sizes import fold_sizes, not_foldable
-from onnx_jax.tracing.budget import Budget, check_constant
+from onnx_jax.tracing.budget import Budget
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -155,6 +155,7 @@ class _Specializer:
             self.budget.check(node.label, result.spec)
             graph.specs[name] = result.spec
             if result.known is not None:
+                self.budget.spend(node.label, result.spec)
                 self.set_constant(name, result.known)
         if operator.folds and all(name in graph.known for name in node.reads):
             self.fold(node)
@@ -235,7 +236,7 @@ class _Specializer:
                 if any(is_symbolic(values[each]) for each in node.reads):
                     raise self.undecided.get(node) or not_foldable(node)
                 for each in filter(None, node.outputs):
-                    check_constant(node.label, self.graph.specs[each])
+                    self.budget.spend(node.label, self.graph.specs[each])
                 values |= call(node, values)
             faults.raise_from(np.asarray(found.report()), found.messages)
         self.set_constant(name, np.asarray(values[name]))

@@ -30,7 +30,11 @@ def cap_memory():
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
+def status_bytes(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(1024 * int(line.split()[1]) for line in lines if line.startswith(field))
+
+
 def peak_bytes():
     """Of this program alone: `ru_maxrss` starts from the parent's."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(1024 * int(line.split()[1]) for line in lines if line.startswith("VmHWM"))
+    return status_bytes("VmHWM")

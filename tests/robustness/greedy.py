@@ -18,7 +18,7 @@ HEAD = "g (float[1, 1, 2, 2] x) => (y)"
 NODES = {
     "ConstantOfShape": "c = ConstantOfShape(square) y = ReduceSum(c)",
     "ConstantOfShape of 3 GB": "c = ConstantOfShape(long) y = ReduceSum(c)",
-    "empty but overflowing": "y = ConstantOfShape(overflowing)",
+    "empty but overflowing": "c = Cast<to=1>(one) y = Expand(c, overflowing)",
     "Expand": "c = ReduceSum(x) y = Expand(c, square)",
     "Range": "y = Range(one, tera, one)",
     "Tile": "y = Tile(x, sizes)",
@@ -33,9 +33,20 @@ NODES = {
     "doubling": "c0 = Identity(x)"
     + "".join(f" c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(40))
     + " y = Neg(c40)",
-    "a scan output": "y = Loop<body = b (i, c) => (c, r) { r = Neg(x) }>(tera, '')".replace("'", '"'),
+    "a scan output": "y = Loop<body = b (i, c) => (c, r) { r = Neg(x) }>(tera, '')".replace(
+        "'", '"'
+    ),
     "a constant for the host": "n = Div(long, two) c = ConstantOfShape(n) y = NonZero(c)",
     "a long shape": "n = Div(long, hundred) c = ConstantOfShape<value=int64[1] {1}>(n) y = Expand(x, c)",
+    "many constants": " ".join(
+        f"n{n} = Add(million, k{n}) w{n} = BlackmanWindow(n{n})" for n in range(40)
+    )
+    + f" y = Concat<axis=0>({', '.join(f'w{n}' for n in range(40))})",
+    "many pieces": "n = Div(long, hundred) c = ConstantOfShape(n) y = SplitToSequence(c)",
+    "a long string": "c0 = Identity(words)"
+    + "".join(f" c{n + 1} = StringConcat(c{n}, c{n})" for n in range(40))
+    + " y = Identity(c40)",
+    "OneHot of strings": "v = Concat<axis=0>(words, words) y = OneHot(one, tera, v)",
     "Tile of strings": "y = Tile(words, long)",
     "Expand of strings": "c = Expand(words, long) y = StringConcat(c, c)",
     "Pad of strings": "p = Concat<axis=0>(long, long) y = Pad(words, p)",
@@ -46,6 +57,8 @@ CONSTANTS = {
     "overflowing": [0, 2**62, 2**62],
     "sizes": [1, 1, 10**6, 10**6],
     "pads": [0, 0, 10**6, 10**6] * 2,
+    "million": 4 * 10**6,
+    **{f"k{n}": n for n in range(40)},
     "one": 1,
     "two": 2,
     "hundred": 100,
@@ -74,13 +87,13 @@ def doubling_graphs():
 
 
 def overlapping(folder):
-    """A thousand tensors that are all the same file of 1.1 GB, which is one hole on the disk."""
+    """Ten thousand tensors that are all the same file of 100 MB, which is a hole on the disk."""
     model = parse(f"{HEAD} {{ y = Neg(x) }}")
-    for number in range(1000):
-        tensor = model.graph.initializer.add(name=f"w{number}", data_type=1, dims=[275_000_000])
+    for number in range(10_000):
+        tensor = model.graph.initializer.add(name=f"w{number}", data_type=1, dims=[25_000_000])
         externalized(tensor, location="data")
     with (folder / "data").open("wb") as file:
-        file.truncate(1_100_000_000)
+        file.truncate(100_000_000)
     (folder / "model").write_bytes(model.SerializeToString())
     return folder / "model"
 
@@ -98,7 +111,9 @@ def nested_text(opening, closing, before="", after=""):
 
 SOURCES = {
     "a billion nodes": lambda _: doubling_calls(30, "y = Neg(x)"),
-    "a repeated constant": lambda _: doubling_calls(13, f"y = Constant<value_ints={[1] * 99_999}>()"),
+    "a repeated constant": lambda _: doubling_calls(
+        13, f"y = Constant<value_ints={[1] * 99_999}>()"
+    ),
     "a repeated graph": lambda _: doubling_graphs(),
     "a sparse terabyte": lambda _: returning(sparse([1.0], [0], [10**6, 10**6])),
     "many sparse tensors": lambda _: many_sparse(),
@@ -109,9 +124,11 @@ SOURCES = {
     },
 }
 UNPARSABLE = {
-    "nested textproto": lambda _: nested_text("graph { node { attribute { g { node {", "}}}}}"),
+    "nested textproto": lambda _: nested_text("node { attribute { g {", "}}}", "graph {", "}"),
     "nested JSON": lambda _: nested_text('{"graph": ', "}"),
-    "nested graphs": lambda _: nested_text("y = If<g = g () => (y) {", "}>(x)", "g () => (y) {", "}"),
+    "nested graphs": lambda _: nested_text(
+        "y = If<g = g () => (y) {", "}>(x)", "g () => (y) {", "}"
+    ),
     "nested types": lambda _: nested_text("seq(", ")", "g (", " x) => (x) {}"),
 }
 ALLOWED = {  # Each value is within the limits, but together they are more than the cap.

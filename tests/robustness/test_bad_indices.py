@@ -29,7 +29,9 @@ BODIES = {
 
 def load(body):
     constants = {"zeros": np.zeros((2, 3), "f4"), "one": [1], "three": 3}
-    return onnx_jax.load(parse(f"g (int64[2] ids) => (y) {{ {body} }}", table=normal(5, 3), **constants))
+    return onnx_jax.load(
+        parse(f"g (int64[2] ids) => (y) {{ {body} }}", table=normal(5, 3), **constants)
+    )
 
 
 @pytest.mark.parametrize("name", BODIES)

@@ -57,7 +57,9 @@ def test_is_refused_under_transformations(model):
         jax.vmap(model, (None, 0))(IMAGE, IDS)
 
 
-@pytest.mark.parametrize("ids", [[1, 2], np.int64([1, 2]), np.array([1, 2], ">i4"), jnp.uint8([1, 2])])
+@pytest.mark.parametrize(
+    "ids", [[1, 2], np.int64([1, 2]), np.array([1, 2], ">i4"), jnp.uint8([1, 2])]
+)
 def test_ordinary_conversions(model, ids):
     negated = model(IMAGE.astype(float), ids)[1]
     assert (negated.dtype, negated.tolist()) == (np.int32, [-1, -2])

@@ -39,14 +39,20 @@ def test_in_attributes_subgraphs_and_functions_and_then_no_longer_needed(tmp_pat
         "Plus (x) => (y) { k = Constant<value = float[2] {10, 20}>() y = Add(x, k) }",
     )
     for tensor in onnx.external_data_helper._get_all_tensors(model):
-        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+        tensor.CopyFrom(
+            onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name)
+        )
     options = {"location": "data", "size_threshold": 0, "convert_attribute": True}
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, **options)
     assert (tmp_path / "data").stat().st_size >= 28
     loaded = onnx_jax.load(tmp_path / "m.onnx")
     (tmp_path / "data").unlink()
     loaded.save(tmp_path / "saved.onnx")
-    for each in (loaded, pickle.loads(pickle.dumps(loaded)), onnx_jax.load(tmp_path / "saved.onnx")):
+    for each in (
+        loaded,
+        pickle.loads(pickle.dumps(loaded)),
+        onnx_jax.load(tmp_path / "saved.onnx"),
+    ):
         np.testing.assert_array_equal([each(True), each(False)], [[11, 22], [7, 7]])
 
 
@@ -77,7 +83,9 @@ def test_a_pipe_is_not_waited_for(tmp_path):
         onnx_jax.load(external_layer(tmp_path))
 
 
-@pytest.mark.parametrize("location", ["../private.bin", "a/../../private.bin", "..\\private.bin", None])
+@pytest.mark.parametrize(
+    "location", ["../private.bin", "a/../../private.bin", "..\\private.bin", None]
+)
 def test_a_path_out_of_the_folder(tmp_path, outside, location):
     path = external_layer(tmp_path / "model", location or outside)
     for source in (path, ir.load(path)):

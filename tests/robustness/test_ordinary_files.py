@@ -46,7 +46,9 @@ def default_domain_by_name(model):
 
 @untidy
 def unused_imports(model):
-    model.opset_import.extend([helper.make_opsetid("com.acme", 9), helper.make_opsetid("ai.onnx.ml", 3)])
+    model.opset_import.extend(
+        [helper.make_opsetid("com.acme", 9), helper.make_opsetid("ai.onnx.ml", 3)]
+    )
 
 
 @untidy

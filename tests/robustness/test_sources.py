@@ -13,7 +13,7 @@ import onnx_ir as ir
 import pytest
 
 import onnx_jax
-from tests.helpers import assert_same, normal, onnx_runtime, parse, run
+from tests.helpers import assert_same, normal, parse, run
 from tests.robustness.files import W, X, assert_is_layer, external_layer, layer
 
 TEXT_FORMS = {"textproto": ".prototxt", "json": ".json", "onnxtxt": ".onnxtxt"}
@@ -97,7 +97,9 @@ def test_a_message_in_pieces_is_merged_as_protobuf_does():
 
     def field(number, content):  # With a length padded to three bytes.
         size = len(content)
-        return bytes([number << 3 | 2, size & 127 | 128, size >> 7 & 127 | 128, size >> 14]) + content
+        return (
+            bytes([number << 3 | 2, size & 127 | 128, size >> 7 & 127 | 128, size >> 14]) + content
+        )
 
     data = model.SerializeToString() + field(7, field(5, tensor))
     assert onnx.load_model_from_string(data) == layer()
@@ -114,20 +116,24 @@ def test_ir_with_external_tensors_from_two_folders(tmp_path):
     for folder, weight in (("a", W), ("b", 2 * W)):
         external_layer(tmp_path / folder)
         (tmp_path / folder / "w.bin").write_bytes(weight.tobytes())
-    model = ir.from_proto(parse("g (float[2, 80] x) => (y) { d = Sub(b, a) y = MatMul(x, d) }", a=W, b=W))
+    model = ir.from_proto(
+        parse("g (float[2, 80] x) => (y) { d = Sub(b, a) y = MatMul(x, d) }", a=W, b=W)
+    )
     for name, value in model.graph.initializers.items():
-        value.const_value = ir.load(tmp_path / name / "model.onnx").graph.initializers["w"].const_value
+        value.const_value = (
+            ir.load(tmp_path / name / "model.onnx").graph.initializers["w"].const_value
+        )
     assert_is_layer(pickle.loads(pickle.dumps(onnx_jax.load(model))))
     tensors = [value.const_value for value in model.graph.initializers.values()]
     assert [(type(each), each.name) for each in tensors] == [(ir.ExternalTensor, "w")] * 2
 
 
 def test_ir_keeps_the_empty_outputs_that_select_training_mode():
-    graph = "g (float[4, 3] x) => (float[4, 3] y) { y, %s = BatchNormalization(x, v, v, v, v) }"
-    named, unnamed = (parse(graph % "a, b, c, d", 9, v=np.ones(3, "f4")) for _ in range(2))
-    unnamed.graph.node[0].output[1:] = [""] * 4
-    feeds = {"x": normal(4, 3)}
-    assert_same(run(ir.from_proto(unnamed), feeds), onnx_runtime(named, feeds), 1e-4, 1e-5)
+    graph = "g (float[4, 3] x) => (float[4, 3] y) { y = BatchNormalization(x, v, v, v, v) }"
+    model, x = parse(graph, 9, v=np.ones(3, "f4")), normal(4, 3)
+    model.graph.node[0].output.extend([""] * 4)
+    by_batch = (x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5) + 1
+    assert_same(run(ir.from_proto(model), {"x": x}), [by_batch], 1e-4, 1e-5)
 
 
 @pytest.mark.parametrize("source", [None, 3, X, onnx.GraphProto()])

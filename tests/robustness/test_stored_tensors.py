@@ -28,7 +28,9 @@ def test_every_element_type(tmp_path, element_type):
             (tmp_path / "m").write_bytes(returning(tensor).SerializeToString())
             [stored] = read(tmp_path / "m")[1].values()
             assert (stored.dtype, stored.shape) == (dtype, shape)
-            np.testing.assert_array_equal(np.asarray(stored).astype(complex), values.astype(complex))
+            np.testing.assert_array_equal(
+                np.asarray(stored).astype(complex), values.astype(complex)
+            )
 
 
 def test_strings_keep_every_character():
@@ -40,7 +42,9 @@ def test_strings_keep_every_character():
 
 def test_any_byte_but_zero_is_true():
     model = parse("g (bool[3] x) => (y) { y = Xor(x, t) }")
-    model.graph.initializer.add(name="t", data_type=TensorProto.BOOL, dims=[3], raw_data=b"\0\2\xff")
+    model.graph.initializer.add(
+        name="t", data_type=TensorProto.BOOL, dims=[3], raw_data=b"\0\2\xff"
+    )
     assert onnx_jax.load(model)(np.ones(3, bool)).tolist() == [True, False, False]
 
 
@@ -52,7 +56,10 @@ def test_sparse_initializers(indices):
 
 
 def test_sparse_constants_of_strings_and_of_nothing():
-    words, nothing = sparse(np.array(["a"], object), [1], (2,)), sparse(W[0, :0], np.int64([]), (2,))
+    words, nothing = (
+        sparse(np.array(["a"], object), [1], (2,)),
+        sparse(W[0, :0], np.int64([]), (2,)),
+    )
     model = parse("g () => (y, z) { y = Constant() z = Constant() }")
     for node, tensor in zip(model.graph.node, (words, nothing)):
         node.attribute.append(helper.make_attribute("sparse_value", tensor))

@@ -8,9 +8,35 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
-INTEGERS = (*range(-3, 9), 0, 0, 1, -1, 64, 1000, 10**9, 2**31 - 1, 2**31, 2**40, 2**63 - 1, -(2**63))
+INTEGERS = (
+    *range(-3, 9),
+    0,
+    0,
+    1,
+    -1,
+    64,
+    1000,
+    10**9,
+    2**31 - 1,
+    2**31,
+    2**40,
+    2**63 - 1,
+    -(2**63),
+)
 FLOATS = (0.0, -1.0, 0.5, 3.0, 1e-30, 1e9, 1e30, math.inf, -math.inf, math.nan)
-WORDS = ("", "?", "SAME_UPPER", "VALID", "linear", "cubic", "reflect", "wrap", "max", "\x1b[2J", "é")
+WORDS = (
+    "",
+    "?",
+    "SAME_UPPER",
+    "VALID",
+    "linear",
+    "cubic",
+    "reflect",
+    "wrap",
+    "max",
+    "\x1b[2J",
+    "é",
+)
 OPERATORS = sorted({schema.name for schema in onnx.defs.get_all_schemas()})
 LOOP_BOUND = 6
 
@@ -27,7 +53,9 @@ def mutate(model, dice):
         if not candidates:
             change, candidates = _any_field, parts
         # An earlier change may have left nothing for this one to work on.
-        with contextlib.suppress(ValueError, IndexError, TypeError, KeyError, OverflowError):
+        with contextlib.suppress(
+            ValueError, IndexError, TypeError, KeyError, OverflowError, RuntimeError
+        ):
             change(dice.choice(candidates), parts, dice)
     return _with_bounded_loops(copy.SerializeToString())
 
@@ -98,7 +126,9 @@ def _any_field(message, parts, dice):
             value.append(dice.choice(value))
         return
     word = dice.choice(dice.choice((WORDS, _names(parts))))
-    number = dice.choice(FLOATS if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE) else INTEGERS)
+    number = dice.choice(
+        FLOATS if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE) else INTEGERS
+    )
     new = {field.TYPE_STRING: word, field.TYPE_BYTES: word.encode()}.get(field.type, number)
     if hasattr(value, "append"):
         _edit_list(value, new, dice)
@@ -183,7 +213,10 @@ def _made_sparse(model, parts, dice):
     graph = model.graph
     tensor = graph.initializer.pop(dice.randrange(len(graph.initializer)))
     flat = numpy_helper.to_array(tensor).ravel()
-    stored = numpy_helper.from_array(flat, tensor.name), numpy_helper.from_array(np.arange(flat.size))
+    stored = (
+        numpy_helper.from_array(flat, tensor.name),
+        numpy_helper.from_array(np.arange(flat.size)),
+    )
     graph.sparse_initializer.append(helper.make_sparse_tensor(*stored, tensor.dims))
     _any_field(dice.choice(list(_parts(graph.sparse_initializer[-1]))), parts, dice)
 

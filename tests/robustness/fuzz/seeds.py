@@ -25,7 +25,9 @@ def sample(rng, dtype, shape):
     """Integers are 0 or 1, so that they serve as indices."""
     if np.dtype(dtype).kind in "iubO":
         array = np.asarray(rng.integers(0, 2, shape))
-        return array.astype(str).astype(object) if np.dtype(dtype).hasobject else array.astype(dtype)
+        return (
+            array.astype(str).astype(object) if np.dtype(dtype).hasobject else array.astype(dtype)
+        )
     return np.asarray(rng.uniform(0.1, 1, shape)).astype(dtype)
 
 
@@ -58,7 +60,9 @@ def _from_text(entry):
     for name in sorted(set(re.findall(r"\b[nrkv]m?\d[\dm_]*\b", body))):
         numbers = [int(each.replace("m", "-")) for each in name[1:].split("_")]
         array = np.array(numbers, "i8" if name[0] in "nk" else "f4")
-        graph.initializer.append(numpy_helper.from_array(array[0] if name[0] in "nr" else array, name))
+        graph.initializer.append(
+            numpy_helper.from_array(array[0] if name[0] in "nr" else array, name)
+        )
     for name in sorted(set(re.findall(r"(?i)\b[fdhijusbt](?:_+|\d[\dx]*_*)\b", body))):
         array = sample(rng, TYPES[name[0].lower()], [int(n) for n in re.findall(r"\d+", name)])
         if name[0].isupper():
