@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from onnx_jax.loading import load
     from onnx_jax.model import Model
     from onnx_jax.single_op import op
+    from onnx_jax.tracing.compiler import compiler_options
 
 __all__ = [
     "DynamicShapeError",
@@ -25,6 +26,7 @@ __all__ = [
     "UnsupportedError",
     "backend",
     "compare",
+    "compiler_options",
     "load",
     "op",
 ]
@@ -35,6 +37,7 @@ _HOMES = {
     "Model": "model",
     "op": "single_op",
     "compare": "explore.comparison",
+    "compiler_options": "tracing.compiler",
     "backend": "backend",
 }
 

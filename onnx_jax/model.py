@@ -17,6 +17,7 @@ from onnx_jax.graph import ValueInfo
 from onnx_jax.leaves import Leaves, Params, check_names, copied, is_concrete
 from onnx_jax.outputs import Outputs
 from onnx_jax.shortcuts import Shortcuts, signature
+from onnx_jax.tracing.meshes import sharded_like
 from onnx_jax.tracing.weights import Weights
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Model:
         """Inference, on inputs given by position, by name or as one mapping."""
         plain = not named and rng is None
         if plain and (shortcut := self._shortcuts.get(signature(inputs))):
-            return self._packed(shortcut(inputs))
+            return self._packed(shortcut(*inputs))
         results = self._blueprint.run(self._weights, inputs, named, rng)
         if plain:
             self._shortcuts.learn(self._blueprint, self._weights, inputs)
@@ -91,7 +92,8 @@ class Model:
         names = tuple(name for name in blueprint.roles.state if name in state)
         weights = Weights(self._leaves.replaced(params, state), lasting=False)
         results = blueprint.run(weights, inputs, named, rng, blueprint.for_training(names))
-        return self._packed(results[:count]), dict(zip(names, results[count:]))
+        new_state = {n: sharded_like(x, weights.arrays[n]) for n, x in zip(names, results[count:])}
+        return self._packed(results[:count]), new_state
 
     def bind(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> "Model":
         """A model with these inputs fixed as constants, so that they stay known under `jit`."""

@@ -12,7 +12,7 @@ from onnx_jax.boundary import GIVEN
 from onnx_jax.tracing.compiler import is_outermost
 from onnx_jax.tracing.weights import Weights
 
-Shortcut = Callable[[tuple[Any, ...]], list[Any]]
+Shortcut = Callable[..., list[Any]]
 
 
 class Shortcuts(dict[tuple[Any, ...] | None, Shortcut | None]):
@@ -47,10 +47,10 @@ def _shortcut(blueprint: Blueprint, weights: Weights, inputs: tuple[Any, ...]) -
     program = stage.program
     if not program or stage.rest or stage.on_host or program.wide or program.messages:
         return None
-    if program.outputs != plan.graph.outputs:
+    if program.waits or program.outputs != plan.graph.outputs:
         return None
-    forward, prepared = program.compiled(prepared=True, outermost=True), program.prepared(weights)
+    forward = program.forward(weights)
     if program.inputs == list(values):
-        return lambda inputs: forward(*prepared, *inputs)
+        return forward
     order = [list(values).index(name) for name in program.inputs]
-    return lambda inputs: forward(*prepared, *[inputs[at] for at in order])
+    return lambda *inputs: forward(*[inputs[at] for at in order])

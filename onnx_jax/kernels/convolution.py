@@ -1,6 +1,8 @@
 """Convolution of channels-last data with filters laid out (*kernel, inputs per group, outputs)."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -27,6 +29,8 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
         return _by_patches(x, filters, window, groups)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return _depthwise(x, filters, window)
+    if groups == 1 and _suits_blocks(x, window):
+        return convolve(*_in_blocks(x, filters, window))
     if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
         return _on_cpu(x, filters, window, groups)
     return _native(x, filters, window, groups)
@@ -52,6 +56,35 @@ def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
     tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
     # The transformed filters are four times as large, so they must be used often enough.
     return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= 16
+
+
+def _suits_blocks(x: Array, window: Window) -> bool:
+    if max(window.strides) == 1 or max(window.dilations) > 1:
+        return False
+    # An image's three channels leave most of a GPU's matrix unit idle.
+    return window.kernel == window.strides or (x.shape[-1] <= 4 and target().platform == "gpu")
+
+
+def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:
+    """The same convolution with no stride, where each block of one stride is a single position."""
+    rank, strides = len(window.kernel), window.strides
+    kernel = tuple(-(-size // stride) for size, stride in zip(window.kernel, strides))
+    counts = [n + size - 1 for n, size in zip(window.output_sizes(x.shape[1:-1]), kernel)]
+
+    def blocked(array: Array, counts: Sequence[int], starts: Sequence[int]) -> Array:
+        first, *sizes, last = array.shape
+        pads = [
+            (low, n * s - size - low, 0) for n, s, size, low in zip(counts, strides, sizes, starts)
+        ]
+        array = lax.pad(array, array.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
+        array = array.reshape(first, *itertools.chain(*zip(counts, strides)), last)
+        array = array.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
+        array = array.reshape(first, *counts, math.prod(strides) * last)
+        return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, -array.shape[-1] % 8)])
+
+    x = blocked(x, counts, [low for low, _ in window.padding])
+    filters = jnp.moveaxis(blocked(jnp.moveaxis(filters, -1, 0), kernel, [0] * rank), 0, -1)
+    return x, filters, Window(kernel, (1,) * rank, (1,) * rank, ((0, 0),) * rank)
 
 
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:

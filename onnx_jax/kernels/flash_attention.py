@@ -1,12 +1,16 @@
 """cuDNN's fused attention, which never writes the scores to memory."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.kernels.target import target
+
+_FEWEST_SCORES = 2**24
+"""Below this, launching cuDNN takes longer than writing the scores."""
 
 _MASKED = -1e30
 """Stands for any lower bias, which 16 bits would round to minus infinity."""
@@ -17,7 +21,8 @@ def suits_flash_attention(query: Array, key: Array, value: Array) -> bool:
     if target().platform != "gpu" or any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
         return False
     size = query.shape[-1]
-    fits = size % 8 == 0 and size <= 128 and value.shape == key.shape and query.shape[2] > 1
+    fits = size % 8 == 0 and size <= 128 and value.shape == key.shape
+    fits = fits and math.prod(query.shape[:3]) * key.shape[2] >= _FEWEST_SCORES
     return fits and query.dtype == key.dtype == value.dtype == jnp.bfloat16 and _has_the_hardware()
 
 

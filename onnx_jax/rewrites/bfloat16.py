@@ -6,10 +6,14 @@ them. As with channels-last, each changed node leaves behind a Cast back for oth
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 from onnx import TensorProto
 
 from onnx_jax.graph import Node
+from onnx_jax.kernels.target import target
+from onnx_jax.ops.registry import Operator
+from onnx_jax.ops.values import widened
 from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import Editor, kind
 
@@ -41,12 +45,23 @@ def keep_bfloat16(editor: Editor) -> None:
         rounded.update({name: editor.fresh_name() for name in results})
         inputs = tuple(narrow(name) if name in data else name for name in node.inputs)
         outputs = tuple(rounded.get(name, name) for name in node.outputs)
-        editor.add_node(replace(node, inputs=inputs, outputs=outputs, type_rules=()))
+        if kind(node) == "Gelu":
+            editor.add(_ROUGH_GELU, *inputs, output=outputs[0])
+        else:
+            editor.add_node(replace(node, inputs=inputs, outputs=outputs, type_rules=()))
         for name in results:
             editor.add("Cast", rounded[name], output=name, to=TensorProto.FLOAT)
         return True
 
     editor.apply(rule)
+
+
+def rough_gelu(x: jax.Array) -> jax.Array:
+    """The tanh form differs by less than bfloat16 rounds, and cuBLAS has it as an epilogue."""
+    return jax.nn.gelu(x if target().platform == "gpu" else widened(x)).astype(x.dtype)
+
+
+_ROUGH_GELU = Operator(rough_gelu)
 
 
 def _is_product(node: Node) -> bool:

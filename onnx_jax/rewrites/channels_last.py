@@ -85,7 +85,7 @@ def _with_moved_axes(editor: Editor, node: Node, rank: int) -> Node | None:
     """A Slice, a Pad or a reduction, naming the axes that channels-last data has."""
     reduces = kind(node).startswith("Reduce")
     if not reduces and (
-        kind(node) not in ("Slice", "Pad") or node.version == 1 and kind(node) == "Pad"
+        kind(node) not in ("Slice", "Pad") or (node.version == 1 and kind(node) == "Pad")
     ):
         return None
     axes = editor.argument(node, "axes")

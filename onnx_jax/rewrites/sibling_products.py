@@ -4,6 +4,10 @@ from collections import defaultdict
 
 from onnx_jax.graph import Node
 from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.specs import is_small
+
+_MOST_ROWS = 1024
+"""With more, slicing the result apart costs more than the launches that were saved."""
 
 
 def merge_sibling_products(editor: Editor) -> None:
@@ -16,7 +20,8 @@ def merge_sibling_products(editor: Editor) -> None:
             and editor.spec(node.inputs[1]).ndim == 2
         ):
             siblings[node.inputs[0]].append(node)
-    merged = {node: group for group in siblings.values() if len(group) > 1 for node in group}
+    groups = (g for x, g in siblings.items() if is_small(editor.spec(x).shape[:-1], _MOST_ROWS))
+    merged = {node: group for group in groups if len(group) > 1 for node in group}
 
     def rule(editor: Editor, node: Node) -> bool:
         if node in merged and node is merged[node][0]:

@@ -8,7 +8,13 @@ from jax.extend.core import get_opaque_trace_state
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {},
-    "gpu": {},
+    "gpu": {
+        # One CUDA graph for the whole model. By default, convolutions are left out of it.
+        "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
+        "xla_gpu_graph_min_graph_size": 1,
+        # cuBLAS is as fast, and tuning Triton's products takes most of the compile time.
+        "xla_gpu_enable_triton_gemm": False,
+    },
 }
 
 

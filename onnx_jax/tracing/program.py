@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
+from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
@@ -67,6 +68,7 @@ class Program:
         self._results = jax.tree.structure(results)
         self._recipes = recipes
         self._options = compiler_options(target().platform)
+        self._may_embed = target().platform == "gpu"
         self._compiled: dict[Hashable, Callable[..., list[Any]]] = {}
         variables = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(closed.in_avals) :]
         self._stored: dict[Var, str] = dict(zip(variables, stored))
@@ -95,23 +97,42 @@ class Program:
                 arrays = ChainMap(self._constants, weights.arrays)  # type: ignore[arg-type]
                 given = jax.tree.unflatten(jax.tree.structure(arguments), inputs)
                 return self._per_shard([arrays[name] for name in self._names], *given)
-            if weights.preparable:
-                stored = self.prepared(weights)
-            else:
+            if not weights.preparable:
                 stored = self._stored_arrays(weights, self._stored)
-            results = self.compiled(weights.preparable, outermost)(*stored, *inputs)
+                results = self._compile(prepared=False, outermost=outermost)(*stored, *inputs)
+            elif outermost:
+                results = self.forward(weights)(*inputs)
+            else:
+                forward = self._compile(prepared=True, outermost=False)
+                results = forward(*self.prepared(weights), *inputs)
         return jax.tree.unflatten(self._results, results)
 
-    def compiled(self, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:
-        """`forward`, or else the whole program, which suits weights that are traced or change."""
+    def forward(self, weights: Weights) -> Callable[..., list[Any]]:
+        """The fastest function of the flat inputs, for calls outside any transformation."""
+        if (forward := weights.forwards.get(self)) is None:
+            prepared = self.prepared(weights)
+            if self._may_embed:
+                # Only the first weights: later ones come from training, and mustn't each compile.
+                self._may_embed = False
+                function, prepared = embed_smallest(self._function(self._preparable), prepared)
+                compiled = jax.jit(function, compiler_options=self._options)
+            else:
+                compiled = self._compile(prepared=True, outermost=True)
+            forward = weights.forwards[self] = partial(compiled, *prepared)
+        return forward
+
+    def _compile(self, *, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:
+        """With `prepare` left out, or else whole, which suits weights that are traced or change."""
         options = self._options if outermost else {}
         key = prepared, bool(options)
         if key not in self._compiled:
-            stored = self._preparable if prepared else self._stored
-            flat = self._trace.function([*stored, *self._input_vars], self._trace.jaxpr.outvars)
-            flat = on_any_mesh(flat, self._trace.jaxpr.outvars)
-            self._compiled[key] = jax.jit(flat, compiler_options=options)
+            function = self._function(self._preparable if prepared else self._stored)
+            self._compiled[key] = jax.jit(function, compiler_options=options)
         return self._compiled[key]
+
+    def _function(self, stored: Collection[Var]) -> Callable[..., list[Any]]:
+        outputs = self._trace.jaxpr.outvars
+        return on_any_mesh(self._trace.function([*stored, *self._input_vars], outputs), outputs)
 
     def prepared(self, weights: Weights) -> list[jax.Array]:
         """The first argument of `forward`, computed once for each set of weights."""

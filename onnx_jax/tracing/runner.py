@@ -98,8 +98,10 @@ class Runner:
 def _executed(program: Program, *arguments: Any) -> tuple[list[Any], Any]:
     try:
         results, report = program(*arguments)
-        if is_outermost() and (program.waits or report is not None):
-            jax.block_until_ready(results if report is None else report)
+        if program.waits and is_outermost():
+            jax.block_until_ready(results)
+        if report is not None and is_outermost():
+            report = np.asarray(report)
         return results, report
     except Error:
         raise

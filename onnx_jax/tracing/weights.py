@@ -16,6 +16,7 @@ class Weights:
     """False for weights that serve a single call, which are not worth preparing."""
     by_recipe: WeakValueDictionary[int, jax.Array] = field(default_factory=WeakValueDictionary)
     by_program: WeakKeyDictionary[Any, list[jax.Array]] = field(default_factory=WeakKeyDictionary)
+    forwards: WeakKeyDictionary[Any, Any] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
     def preparable(self) -> bool:
