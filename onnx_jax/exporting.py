@@ -38,14 +38,23 @@ def export(
     check_names(given, blueprint.accepted, "input")
     names = dict.fromkeys([*(info.name for info in blueprint.inputs), *given])
 
+    callers_x64 = jax.enable_x64.value
+
     def onnx_model(*inputs: Any, rng: jax.Array | None = None) -> Any:
-        results = blueprint.run(weights, (), dict(zip(names, inputs)), rng)
+        with jax.enable_x64(callers_x64):
+            results = blueprint.run(weights, (), dict(zip(names, inputs)), rng)
         return results[0] if len(results) == 1 else tuple(results)
 
     key = {"rng": jax.eval_shape(jax.random.key, 0)} if blueprint.needs_rng else {}
     exporter = jax.export.export(jax.jit(onnx_model), platforms=platforms)
     signature = read_signature([blueprint.accepted[name] for name in names], given, constraints)
-    return _narrowing(lambda specs: exporter(*specs.values(), **key), signature)
+
+    def attempt(specs: dict[str, Any]) -> jax.export.Exported:
+        # Programs read a symbolic size as int64. Lowering a scan over it must do so too.
+        with jax.enable_x64(True):
+            return exporter(*specs.values(), **key)
+
+    return _narrowing(attempt, signature)
 
 
 def _narrowing(attempt: Callable[[dict[str, Any]], Any], signature: Signature) -> Any:

@@ -390,6 +390,17 @@ def test_loops_export_with_a_symbolic_trip_count():
     np.testing.assert_allclose(exported.call(X), np.cumsum(X) + 0.5)
 
 
+def test_a_symbolic_length_may_be_both_scanned_and_computed_with():
+    source = graph(
+        """g (float[t, 1, 2] x) => (float[t, 1, 1, 2] y) {
+      n = Shape<end = 1>(x) f = Cast<to = 1>(n) d = Div(x, f) y = RNN<hidden_size = 2>(d, w, w)
+    }""",
+        w=normal(1, 2, 2),
+    )
+    x = normal(5, 1, 2)
+    assert_same([onnx_jax.load(source).export().call(x)], onnx_runtime(source, {"x": x}))
+
+
 FUNCTIONS = """
 <domain: "local", opset_import: ["": 21]>
 leak <slope: float = 0.25> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }
