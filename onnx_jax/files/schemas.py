@@ -43,7 +43,8 @@ class Schema:
         for position, name in self.required_inputs.items():
             if not node.inputs[position]:
                 raise ModelError(f"{node.label} skips its required input {name!r}.")
-        for name in self.required_attributes - attributes.keys():
+        # `consumed_inputs` is an early hint about memory, with no effect. It is often left out.
+        for name in self.required_attributes - attributes.keys() - {"consumed_inputs"}:
             raise ModelError(f"{node.label} lacks its required attribute {name!r}.")
         for name, attribute in attributes.items():
             if name not in self.attribute_types:
@@ -58,6 +59,13 @@ class Schema:
                     f"{node.label}: attribute {name!r} must be of type "
                     f"{say(self.attribute_types[name])}, not {say(attribute.type)}."
                 )
+        if node.op_type == "BatchNormalization" and self.version >= 14 and any(node.outputs[1:]):
+            _check_training_mode(node, attributes.get("training_mode"))
+
+
+def _check_training_mode(node: Node, mode: AttributeProto | None) -> None:
+    if mode is None or not mode.i:
+        raise ModelError(f"{node.label} has outputs for statistics, which need training_mode=1.")
 
 
 def _say(counts: range) -> str:

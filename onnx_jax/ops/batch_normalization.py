@@ -46,14 +46,10 @@ def batch_normalization(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-    spatial: int = 1,
     channel_axis: int = 1,
 ) -> tuple[Array, ...]:
-    """The result and, in training, the running statistics.
-
-    No file can set `spatial` in these versions. It lets `Model.train` bring older nodes here.
-    """
-    training = bool(training_mode)
+    """The result and, in training, the running statistics."""
+    training, spatial = bool(training_mode), 1
     results = _normalize(
         x, (scale, bias, mean, var), epsilon, momentum, training, spatial, channel_axis
     )

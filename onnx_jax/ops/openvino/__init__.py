@@ -1,0 +1,1 @@
+"""The org.openvinotoolkit domain. Where its pages and its kernels disagree, the kernels decide."""
