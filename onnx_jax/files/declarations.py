@@ -22,11 +22,12 @@ def read_type(name: str, declared: onnx.TypeProto) -> ValueInfo:
             shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
             return ValueInfo(name, DTYPES.get(tensor.elem_type), shape)
         case "sequence_type":
-            return replace(read_type(name, declared.sequence_type.elem_type), kind="sequence")
+            item = read_type(name, declared.sequence_type.elem_type)
+            return replace(ValueInfo(name) if item.kind == "map" else item, kind="sequence")
         case "optional_type":
             return replace(read_type(name, declared.optional_type.elem_type), optional=True)
         case "map_type":
-            return ValueInfo(name, kind="map")
+            return ValueInfo(name, read_type(name, declared.map_type.value_type).dtype, kind="map")
     return ValueInfo(name)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -35,6 +35,8 @@ class Operator:
     """Broadcasts its inputs and maps each position alone, so it works in any layout."""
     channels_last: bool = False
     """Is so much faster channels-last that a transpose is worth it."""
+    at_load: Callable[[Any], Iterable[Any]] | None = None
+    """Turns the file's node into those that run: to read large tables once, or split off text."""
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

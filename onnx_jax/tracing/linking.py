@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnx_jax.errors import InputError, UnsupportedError
+from onnx_jax.errors import InputError, ModelError, UnsupportedError
 from onnx_jax.graph import Graph, Node, operator_key
 from onnx_jax.ops.registry import Operator, find
 
@@ -21,7 +21,14 @@ def link(graph: Graph, ops: UserOps) -> Graph:
             f"the model uses operators that onnx_jax doesn't have:{rows}\n"
             'Supply them with load(..., ops={"domain::Name": function}).'
         )
-    return linked
+    return linked.map_nodes(_loaded)
+
+
+def _loaded(node: Node) -> list[Node]:
+    try:
+        return list(node.operator.at_load(node)) if node.operator.at_load else [node]
+    except ValueError as error:
+        raise ModelError(f"{node.label}: {error}.") from error
 
 
 def attach_operators(graph: Graph, ops: UserOps) -> Graph:
@@ -50,6 +57,8 @@ def unsupported(graph: Graph) -> Counter[str]:
         name = repr(f"{node.domain}::{node.op_type}".removeprefix("::"))[1:-1]
         if not node.linked:
             missing[f"{name}, version {node.version}"] += 1
+            continue
+        if node.linked.at_load:  # That reads the attributes, and the schema has checked them.
             continue
         parameters = node.linked.parameters
         if all(each.kind != inspect.Parameter.VAR_KEYWORD for each in parameters.values()):

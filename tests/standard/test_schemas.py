@@ -20,6 +20,8 @@ def misfits(schema):
     if not operator:
         yield "it has no entry"
         return
+    if operator.at_load:  # Its function takes what that makes of the attributes.
+        return
     attributes = {k: v for k, v in schema.attributes.items() if k not in READ_BY_THE_PARSER}
     always = [name for name, each in attributes.items() if each.required or each.default_value.type]
     always += ["kernel_shape"] * (schema.name == "LpPool")  # Version 1 forgot to require it.

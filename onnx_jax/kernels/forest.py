@@ -1,0 +1,58 @@
+"""A tree ensemble as flat tables, in which every test is one comparison of two integers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+def ordinals(x: Any) -> Any:
+    """Integers in the order of the floats `x`, for NumPy or JAX. Neighbours differ by one.
+
+    They make `x < t` into `x <= t - 1` exactly, where XLA would flush a subnormal float to zero.
+    """
+    xp, integer = x.__array_namespace__(), np.dtype(f"i{x.dtype.itemsize}")
+    bits = x.view(integer)
+    return xp.where(bits < 0, -(bits & np.iinfo(integer).max), bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """A row goes to a node's second child if its feature's ordinal is above the threshold."""
+
+    roots: np.ndarray
+    features: np.ndarray
+    thresholds: np.ndarray
+    nan_is_above: np.ndarray
+    children: np.ndarray
+    """[nodes, 2]. A leaf is both of its own children. Nodes may share a child."""
+    values: np.ndarray
+    """[nodes, width]: what a leaf gives to consecutive targets."""
+    first_targets: np.ndarray
+    """Where those targets start, for each tree."""
+    targets: int
+
+    @cached_property
+    def depths(self) -> np.ndarray:
+        return heights(self.children)[self.roots]
+
+    def crown(self, depth: int) -> np.ndarray:
+        """Each tree's first levels as a complete heap: [trees, 2 ** (depth + 1) - 1] nodes."""
+        levels = [self.roots[:, None]]
+        for _ in range(depth):
+            levels.append(self.children[levels[-1]].reshape(len(self.roots), -1))
+        return np.concatenate(levels, 1)
+
+
+def heights(children: np.ndarray) -> np.ndarray:
+    """The longest way from each node down to a leaf."""
+    result = np.where((children.T == np.arange(len(children))).all(0), 0, -1).astype(np.int32)
+    waiting, height = np.flatnonzero(result), 0
+    while waiting.size:
+        ready, height = (result[children[waiting]] >= 0).all(1), height + 1
+        if not ready.any():
+            raise ValueError("a tree's nodes form a cycle")
+        result[waiting[ready]] = height
+        waiting = waiting[~ready]
+    return result

@@ -1,0 +1,1 @@
+"""The ai.onnx.ml domain: classical models, and the steps that prepare their features."""
