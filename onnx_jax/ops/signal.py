@@ -15,6 +15,10 @@ from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import normalize_axis, single, to_dtype, widened
 
+_ABOVE_THE_REAL_AXIS = 1e-30j
+"""Far below rounding. PyTorch exports a phase as `atan(imag / real)`, plus pi if `imag > 0` and
+minus pi if not, so an exactly real bin would give NaN or -pi where PyTorch has a number or +pi."""
+
 
 @op("DFT", since=17, static=("dft_length", "axis"))
 def dft(
@@ -58,7 +62,7 @@ def stft(
         raise ValueError(f"a signal of length {total} is shorter than a frame of {length}")
     frames = jax.vmap(lambda at: lax.dynamic_slice_in_dim(signal, at, length, 1), 0, 1)(starts)
     windowed = frames if window is None else frames * widened(window)
-    return _parts(_spectrum(windowed, length, -1, onesided), x.dtype)
+    return _parts(_spectrum(windowed, length, -1, onesided) + _ABOVE_THE_REAL_AXIS, x.dtype)
 
 
 @op("HannWindow", since=17, static=("size",))

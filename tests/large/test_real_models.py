@@ -118,18 +118,31 @@ def test_silero_streamed_under_scan(name, rate):
 
 
 def test_piper_at_several_lengths():
-    entry = ZOO["piper"]
-    model, session = onnx_jax.load(entry.fetch()), onnxruntime.InferenceSession(entry.path)
+    """In two halves, since the vocoder amplifies the rounding in its input more than tenfold. End to
+    end, ONNX Runtime's waveform is itself up to 3e-4 from that of float64."""
+    entry, latent = ZOO["piper"], "/Mul_7_output_0"
+    proto = onnx.load(entry.fetch())
+    proto.graph.output.add(name=latent)
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    whole, vocoder = onnx_jax.load(proto), onnx_jax.load(entry.path, inputs=[latent])
     for length in (20, 50, 128):
         inputs = entry.inputs(length=length)
-        assert_close(model(inputs, rng=jax.random.key(0)), session.run(None, inputs))
+        actual, (waveform, expected) = (
+            whole(inputs, rng=jax.random.key(0)),
+            session.run(None, inputs),
+        )
+        assert actual[0].shape == waveform.shape
+        assert_close(actual[latent], [expected])
+        assert_close(vocoder(expected), [waveform])
 
 
 @pytest.fixture(scope="module")
 def kokoro_runs():
     """For a few lengths: the inputs, and ONNX Runtime's waveform and inner values by name."""
     proto = onnx.load(ZOO["kokoro"].fetch())
-    for name in [*KOKORO_BEFORE_PHASE, KOKORO_PHASE]:
+    [stft] = (node for node in proto.graph.node if node.op_type == "STFT")
+    proto.graph.node.append(onnx.helper.make_node("Identity", stft.input[:1], ["source"]))
+    for name in [*KOKORO_BEFORE_PHASE, KOKORO_PHASE, "source"]:
         proto.graph.output.add(name=name)
     session = onnxruntime.InferenceSession(proto.SerializeToString())
     names = [output.name for output in proto.graph.output]
@@ -155,11 +168,25 @@ def spectrogram(waveform):
     return np.abs(np.fft.rfft(frames * np.hanning(1024)))
 
 
+def with_numpy_stft(inputs, signal):
+    """ONNX Runtime's waveform when NumPy gives the magnitudes and phases of its source signal."""
+    proto = onnx.load(ZOO["kokoro"].path)
+    next(node for node in proto.graph.node if KOKORO_PHASE in node.output).output[0] = "unused"
+    proto.graph.input.append(onnx.helper.make_tensor_value_info(KOKORO_PHASE, 1, None))
+    frames = np.lib.stride_tricks.sliding_window_view(signal[0], 20)[::5]
+    bins = np.fft.rfft(frames * np.hanning(21)[:-1].astype(np.float32)).T
+    polar = np.concatenate([np.abs(bins), np.angle(bins)])[None].astype(np.float32)
+    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    return session.run(None, inputs | {KOKORO_PHASE: polar})[0]
+
+
 def test_kokoro_spectrogram(kokoro_runs):
-    """ONNX Runtime differs from itself by 2 to 3% here when its optimisations are turned off."""
+    """The model reads the phases of bins that hold only rounding noise, so any other FFT moves its
+    result. We may differ from ONNX Runtime about as much as it does from itself with NumPy's."""
     model = onnx_jax.load(ZOO["kokoro"].path)
     for inputs, values in kokoro_runs:
         waveform = model(inputs)
         assert waveform.shape == values["waveform"].shape
         actual, expected = spectrogram(waveform), spectrogram(values["waveform"])
-        assert np.linalg.norm(actual - expected) < 0.05 * np.linalg.norm(expected)
+        moved = spectrogram(with_numpy_stft(inputs, values["source"]))
+        assert np.linalg.norm(actual - expected) < 1.5 * np.linalg.norm(moved - expected)
