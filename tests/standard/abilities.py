@@ -20,9 +20,9 @@ SETTINGS = {
 STEPS = {"Bernoulli", "Binarizer", "Ceil", "Floor", "Hardmax", "Round", "Sign"}
 TREES = {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 LOOKUPS = {"BitCast", "CastMap", "DictVectorizer", "LabelEncoder", "OneHotEncoder", "ZipMap"}
-SHAPE_ONLY = {"EyeLike", "RandomNormalLike", "RandomUniformLike"}
+SHAPE_ONLY = {"EyeLike", "PriorBox", "PriorBoxClustered", "RandomNormalLike", "RandomUniformLike"}
 KNOWN_INPUTS_ONLY = {"MelWeightMatrix", "Range"}
-INTEGER_RESULTS = {"DynamicQuantizeLinear", "QuantizeLinear", "QAttention"}
+INTEGER_RESULTS = {"DynamicQuantizeLinear", "QuantizeLinear"}
 
 NO_GRADIENT = STEPS | TREES | LOOKUPS | SHAPE_ONLY | KNOWN_INPUTS_ONLY | INTEGER_RESULTS
 
