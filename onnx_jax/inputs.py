@@ -21,9 +21,8 @@ def by_name(
     if len(positional) == 1 and isinstance(positional[0], Mapping) and not takes_map:
         given = dict(positional[0])
     elif len(positional) > len(required):
-        raise InputError(
-            f"the model takes {len(required)} inputs ({_names(required)}) but got {len(positional)}."
-        )
+        takes = f"{len(required)} inputs ({_names(required)})"
+        raise InputError(f"the model takes {takes} but got {len(positional)}.")
     else:
         given = {info.name: value for info, value in zip(required, positional)}
     for name in given.keys() & named.keys():
@@ -83,8 +82,8 @@ def _typed(info: ValueInfo, value: Any) -> Any:
         return _as_text(info, array)
     if array.dtype == dtype:
         return array
-    if array.dtype.kind == "O" and array.size and all(type(x) is int for x in array.flat):
-        raise _misfit(info, max(array.flat, key=abs))  # NumPy has no type for it.
+    if array.dtype.kind == "O" and array.size and all(type(x) is int for x in array.ravel()):
+        raise _misfit(info, max(array.ravel().tolist(), key=abs))  # NumPy has no type for it.
     if not (_is_ordinary(array.dtype, dtype) or array.size == 0):
         got = _kind(value) if array.dtype.kind == "O" else f"type {array.dtype}"
         raise InputError(f"input {info.name!r} got {got}; the model takes {dtype}.")

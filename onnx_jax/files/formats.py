@@ -22,8 +22,8 @@ _OTHER_FILES = {
     rb'(?s).{4}\0{4}\{"': "it is a safetensors file, which holds weights but no graph.",
     rb"GGUF": "it is a GGUF file.",
     rb"\x89HDF": "it is an HDF5 file, such as a Keras model.",
-    rb"(?s).{4}TFL3": "it is a TensorFlow Lite model.",
-    rb"(?s).{4}ORTM": "it is in ONNX Runtime's own format. Load the file that it was made from.",
+    rb"(?s).\0\0\0TFL3": "it is a TensorFlow Lite model.",
+    rb"(?s).\0\0\0ORTM": "it is in ONNX Runtime's own format. Load the file that it was made from.",
     rb"\x1f\x8b": "it is compressed with gzip. Unpack it first.",
     rb"\xff\xfe|\xfe\xff": "it is UTF-16 text. Save it as UTF-8.",
 }

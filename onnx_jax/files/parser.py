@@ -78,9 +78,9 @@ class Parser:
 
     def _graph(self, proto: onnx.GraphProto, outer: _Scope) -> Graph:
         scope = replace(outer, names=outer.names.new_child(), depth=outer.depth + 1)
-        dense = [(tensor.name, tensor) for tensor in proto.initializer]
-        sparse = [(tensor.values.name, tensor) for tensor in proto.sparse_initializer]
-        for name, tensor in (*dense, *sparse):
+        tensors: list[tuple[str, StoredTensor]] = [(each.name, each) for each in proto.initializer]
+        tensors += [(each.values.name, each) for each in proto.sparse_initializer]
+        for name, tensor in tensors:
             self._store(self._define(name, scope), tensor, scope)
             self.initializers.add(scope.names[name])
         stored = set(scope.names.maps[0])

@@ -41,7 +41,7 @@ class Storage:
             dtype, count = _dtype(tensor), _count(tensor.dims)
             if tensor.data_location == TensorProto.EXTERNAL:
                 array = _from_extent(tensor, self._external(tensor))
-            elif name in self.left_in_file:
+            elif name and name in self.left_in_file:
                 array = _from_extent(tensor, self.left_in_file[name])
             else:
                 _check_inline_size(tensor, count)
@@ -60,10 +60,11 @@ class Storage:
 
     def embed(self, tensor: StoredTensor) -> None:
         """Moves external data into the message, for a tensor that has to stay there."""
-        is_sparse = isinstance(tensor, SparseTensorProto)
-        for part in (tensor.values, tensor.indices) if is_sparse else (tensor,):  # type: ignore[union-attr]
-            if part.data_location == TensorProto.EXTERNAL:
-                part.CopyFrom(numpy_helper.from_array(self.read(part), part.name))
+        if isinstance(tensor, SparseTensorProto):
+            self.embed(tensor.values)
+            self.embed(tensor.indices)
+        elif tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(self.read(tensor), tensor.name))
 
     def _external(self, tensor: TensorProto) -> Extent:
         entries = {entry.key: entry.value for entry in tensor.external_data}

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.ops.attention import default_scale, merge_heads, split_heads
+from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import widened
 
@@ -91,6 +92,7 @@ def causal_conv_with_state(
         raise ValueError(f"past_state must have shape {shape}, not {past.shape}")
     history = jnp.concatenate([past, x], 2)
     y = jnp.zeros((), x.dtype) if bias is None else bias[:, None]
+    check_pieces(taps)
     for tap in range(taps):
         seen = lax.slice_in_dim(history, tap * dilation, tap * dilation + length, axis=2)
         y = y + widened(seen) * widened(weight[..., tap])

@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from onnx import TensorProto
 
+from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, normalize_axis, per_channel, to_dtype, widened
 
@@ -159,6 +160,7 @@ def local_response_normalization(
         raise ValueError(f"size is {size}; it must be positive")
     channels, axis, wide = _channel_count(x, channel_axis), channel_axis % x.ndim, widened(x)
     before, after = (min(reach, channels) for reach in ((size - 1) // 2, size // 2))
+    check_pieces(before + after)
     padding = [(before, after) if at == axis else (0, 0) for at in range(x.ndim)]
     squares = jnp.square(jnp.pad(wide, padding))
     neighbours = (

@@ -14,6 +14,7 @@ from jax import Array, lax
 
 from onnx_jax.kernels.interpolation import Tap, linear_taps, pixels, weighted_corners
 from onnx_jax.ops import faults
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import widened
@@ -125,6 +126,7 @@ def _spans(corners: Array, height: int, width: int) -> list[tuple[Array, Array, 
     """The regions' starts and ends and their bins' numbers, for rows and then for columns."""
     if min(height, width) < 1:
         raise ValueError(f"the output's size must be positive, not {height} by {width}")
+    check_table(height, width)
     left, top, right, bottom = jnp.unstack(corners[:, None, None], axis=-1)
     return [(top, bottom, np.arange(height)[:, None]), (left, right, np.arange(width))]
 

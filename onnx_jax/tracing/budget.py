@@ -28,6 +28,8 @@ class Budget:
             if len(tensor.shape) > limits.RANK:
                 rank = len(tensor.shape)
                 raise NodeError(f"{label} makes {rank} axes; limits.RANK is {limits.RANK}.")
+            if any(size < 0 for size in _fixed_sizes(tensor.shape)):
+                raise NodeError(f"{label} would make {tensor}, but a size can't be negative.")
             if _bytes(tensor) > self._bytes:
                 raise self._refusal(label, tensor)
 
@@ -65,9 +67,13 @@ def _tensors(spec: Any) -> tuple[Any, ...]:
     return (spec,) if hasattr(spec, "shape") else ()
 
 
+def _fixed_sizes(shape: tuple[Any, ...]) -> list[int]:
+    return [int(size) for size in shape if isinstance(size, int | np.integer)]
+
+
 def _elements(shape: tuple[Any, ...]) -> int:
     """An empty or symbolic axis counts as 1, since XLA and NumPy still multiply the others."""
-    return math.prod(int(size) for size in shape if isinstance(size, int | np.integer) and size)
+    return math.prod(filter(None, _fixed_sizes(shape)))
 
 
 def _bytes(tensor: Any) -> int:

@@ -29,15 +29,15 @@ NODES = {
     "Resize of one axis": 'y = Resize<axes=[3]>(x, "", "", long)',
     "HannWindow": "n = Squeeze(long) y = HannWindow(n)",
     "MelWeightMatrix": "n = Squeeze(long) y = MelWeightMatrix(n, n, n, low, low)",
+    "RoiAlign": "box = Reshape(x, row) at = Sub(long, long)"
+    " y = RoiAlign<output_height=1000000000>(x, box, at)",
     "Conv": "y = Conv<pads=[500000, 500000, 500000, 500000]>(x, x)",
     "doubling": "c0 = Identity(x)"
     + "".join(f" c{n + 1} = Concat<axis=0>(c{n}, c{n})" for n in range(40))
     + " y = Neg(c40)",
-    "a scan output": "y = Loop<body = b (i, c) => (c, r) { r = Neg(x) }>(tera, '')".replace(
-        "'", '"'
-    ),
+    "a scan output": 'y = Loop<body = b (i, c) => (c, r) { r = Neg(x) }>(tera, "")',
     "a constant for the host": "n = Div(long, two) c = ConstantOfShape(n) y = NonZero(c)",
-    "a long shape": "n = Div(long, hundred) c = ConstantOfShape<value=int64[1] {1}>(n) y = Expand(x, c)",
+    "a long shape": "n = Div(long, hundred) c = Expand(one, n) y = Expand(x, c)",
     "many constants": " ".join(
         f"n{n} = Add(million, k{n}) w{n} = BlackmanWindow(n{n})" for n in range(40)
     )
@@ -59,6 +59,7 @@ CONSTANTS = {
     "pads": [0, 0, 10**6, 10**6] * 2,
     "million": 4 * 10**6,
     **{f"k{n}": n for n in range(40)},
+    "row": [1, 4],
     "one": 1,
     "two": 2,
     "hundred": 100,

@@ -12,7 +12,7 @@ from tests.helpers import normal, parse
 GOOD, BAD = np.int32([1, -5]), np.int32([1, 5])
 LOOK_UP = "rows = Gather(table, ids)"
 BRANCHES = f"then_branch = a () => (rows) {{ {LOOK_UP} }}, else_branch = b () => (zeros) {{}}"
-STEP = f"{LOOK_UP} sum = Add(before, rows)"
+STEP = f"{{ {LOOK_UP} sum = Add(before, rows) }}"
 BODIES = {
     "Gather": "y = Gather(table, ids)",
     "then Relu and Max": f"{LOOK_UP} a = Relu(rows) y = Max(a, zeros)",
@@ -22,8 +22,8 @@ BODIES = {
     "GatherND": "a = Unsqueeze(ids, one) y = GatherND(table, a)",
     "ScatterND": "a = Unsqueeze(ids, one) y = ScatterND(table, a, zeros)",
     "in an If": f"a = ReduceMax<keepdims=0>(ids) c = Cast<to=9>(a) y = If<{BRANCHES}>(c)",
-    "in a Loop": f"""y = Loop<body = b (i, c, before) => (c, sum) {{ {STEP} }}>(three, "", zeros)""",
-    "in a Scan": f"y = Scan<num_scan_inputs=1, body = b (before, x) => (sum) {{ {STEP} }}>(zeros, table)",
+    "in a Loop": f"y = Loop<body = b (i, c, before) => (c, sum) {STEP}>(three, , zeros)",
+    "in a Scan": f"y = Scan<num_scan_inputs=1, body = b (before, x) => (sum) {STEP}>(zeros, table)",
 }
 
 

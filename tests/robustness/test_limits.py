@@ -52,6 +52,12 @@ def test_a_failure_in_xla_is_an_error():
         model(1.0)
 
 
+def test_a_negative_size_never_reaches_xla():
+    model = onnx_jax.load(parse("g (float[2] x) => (y) { y = Tile(x, times) }", times=[-2]))
+    with pytest.raises(ModelError, match=r"node 'y' .*negative"):
+        model(np.ones(2))
+
+
 def nested(depth, node):
     body = "y0 = Neg(x)"
     for n in range(depth):

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import onnx_jax
-from tests.helpers import assert_matches_onnx_runtime, assert_same, normal, parse, run
+from tests.helpers import assert_matches_onnx_runtime, assert_same, normal, onnx_runtime, parse, run
 from tests.robustness.files import with_functions
 
 FEEDS = {"x": normal(2, 3, 4)}
@@ -72,7 +72,7 @@ def test_matches_onnx_runtime(change):
     model = tidy()
     assert not any(node.name for node in model.graph.node)
     change(model)
-    assert_matches_onnx_runtime(model, FEEDS)
+    assert_same(run(model.SerializeToString(), FEEDS), onnx_runtime(model, FEEDS))
 
 
 @pytest.mark.parametrize(
@@ -83,6 +83,12 @@ def test_one_way_to_write_a_size_stands_for_different_sizes(size):
     for dimension in model.graph.input[0].type.tensor_type.shape.dim:
         dimension.CopyFrom(onnx.TensorShapeProto.Dimension(**size))
     assert_matches_onnx_runtime(model, FEEDS)
+
+
+def test_a_producer_whose_name_spells_another_formats_mark():
+    model = tidy()
+    model.producer_name = "ORTModule"
+    assert_same(run(model.SerializeToString(), FEEDS), run(tidy(), FEEDS))
 
 
 def test_an_attribute_with_no_type_as_early_files_have_it():
@@ -98,7 +104,7 @@ def test_functions_with_references_defaults_and_skipped_values():
             z = f.Limit(y, "", top)
         }""",
         "Leak<s: float = 0.2> (x) => (y) { y = LeakyRelu<alpha: float = @s>(x) }",
-        "Outer<k, absent> (y) => (x) { a = f.Leak<s: float = @k>(y) x = Elu<alpha: float = @absent>(a) }",
+        "Outer<k, no> (y) => (x) { a = f.Leak<s: float = @k>(y) x = Elu<alpha: float = @no>(a) }",
         "Limit (x, low, high) => (y) { y = Clip(x, low, high) }",
     )
     assert_matches_onnx_runtime(model, FEEDS)

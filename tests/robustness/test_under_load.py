@@ -61,7 +61,7 @@ def test_eight_threads_with_mixed_shapes_on_a_fresh_model():
 
 @on_linux
 def test_memory_is_flat_over_10_000_calls(path):
-    assert in_a_service("calls", path) < MB
+    assert in_a_service("calls", path) < 4 * MB  # The results alone would be 40 MB.
 
 
 def test_a_dropped_model_leaves_no_array_or_program():

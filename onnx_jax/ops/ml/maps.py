@@ -1,15 +1,16 @@
 """Operators between tensors and maps, which are dictionaries on the host."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.ml.domain import ml_op
 from onnx_jax.ops.values import Tensor, concrete
 
-_CASTS = {
+_CASTS: dict[str, tuple[Callable[[Any], Any], type]] = {
     "TO_FLOAT": (float, np.float32),
     "TO_INT64": (int, np.int64),
     "TO_STRING": (lambda value: value if isinstance(value, str) else f"{value:f}", object),
@@ -51,7 +52,9 @@ def cast_map(
     values = {key: convert(np.asarray(x[key]).item()) for key in sorted(x)}
     if map_form == "DENSE":
         return np.array([list(values.values())], dtype)
-    row = np.full((1, max_map), "0" if dtype is object else 0, dtype)
+    check_table(max_map)
+    # The specification names no filler for strings. This one is ONNX Runtime's.
+    row = np.full((1, max_map), "0.f" if dtype is object else 0, dtype)
     for key, value in values.items():
         if not 0 <= key < max_map:
             raise ValueError(f"the key {key} is out of range for max_map={max_map}")

@@ -54,16 +54,19 @@ def svm_classifier(
     if not any(vectors_per_class):
         scores = affine(rows, coefficients, list(rho[:1]) * classes, classes)
         return classified(best(scores), labels, scores, post_transform)
-    first, second = np.triu_indices(classes, 1)
-    if len(vectors_per_class) != classes or len(rho) != len(first):
+    if len(vectors_per_class) != classes or len(rho) != classes * (classes - 1) // 2:
         raise ValueError(f"{classes} classes need as many vector counts, and a rho for each pair")
+    first, second = np.triu_indices(classes, 1)
 
     kernel = _kernel(rows, support_vectors, sum(vectors_per_class), kernel_type, kernel_params)
+    # The two classes of a pair give large sums that nearly cancel, which float32 would blur.
+    kernel = kernel.astype(jnp.float64)
     weights = vectors("coefficients", coefficients, classes - 1, kernel)
     ends = np.cumsum(vectors_per_class)
     # What the vectors of each class say against each of the other classes.
     shares = jnp.stack([kernel[:, a:b] @ weights[:, a:b].T for a, b in zip([0, *ends], ends)], 1)
-    scores = shares[:, first, second - 1] + shares[:, second, first] + np.array(rho, rows.dtype)
+    scores = shares[:, first, second - 1] + shares[:, second, first] + np.array(rho)
+    scores = scores.astype(rows.dtype)
     wins = _by_class((scores > 0).astype(rows.dtype), classes).sum(2)
     if prob_a or prob_b:
         if len(prob_a) != len(first) or len(prob_b) != len(first):

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx_jax.kernels.forest import Forest, heights, ordinals
 from onnx_jax.kernels.trees import NEUTRAL, Reduction
+from onnx_jax.ops.bounds import check_table
 
 Mode = IntEnum("Mode", "LEQ LT GTE GT EQ NEQ MEMBER LEAF", start=0)
 
@@ -59,6 +60,7 @@ class Trees:
 
         first_targets = self._only_targets()
         width = self.targets if first_targets is None else 1
+        check_table(width)
         values = np.full((len(table), width), NEUTRAL[reduction], dtype)
         _UFUNCS[reduction].at(values, (self.voters, self.voted % width), self.weights.astype(dtype))
         return Forest(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.openvino.domain import openvino_op
 
 Floats = Sequence[float]
@@ -111,6 +112,7 @@ def _distinct_ratios(given: Floats, flip: int) -> list[float]:
 
 def _dense_anchors(sizes: Floats, densities: Floats, ratios: Floats) -> Iterator[Anchor]:
     """Each size on a grid of its own inside the cell, at whole pixels apart."""
+    check_pieces(len(ratios) * sum(int(density) ** 2 for density in densities))
     for size, density in zip(sizes, map(int, densities)):
         gap = int(size / density)
         places = [gap * (at + 0.5) - int(size) // 2 for at in range(density)]
