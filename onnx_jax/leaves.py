@@ -10,6 +10,7 @@ import numpy as np
 from onnx_jax.boundary import as_held
 from onnx_jax.errors import InputError, suggestion
 from onnx_jax.specs import TensorSpec
+from onnx_jax.tracing.meshes import no_mesh
 from onnx_jax.tracing.weights import Weights
 
 Params = Mapping[str, Any]
@@ -69,8 +70,8 @@ def copied(array: jax.Array, dtype: Any = None) -> jax.Array:
     """A buffer of its own, even inside a transformation. A tracer is left as it is."""
     if not is_concrete(array):
         return array
-    with jax.core.eval_context(), jax.enable_x64(True):
-        return jax.device_put(array.astype(dtype or array.dtype), may_alias=False)
+    with no_mesh(), jax.core.eval_context(), jax.enable_x64(True):
+        return jnp.array(array, dtype, copy=True)
 
 
 def _conformed(name: str, value: Any, spec: TensorSpec) -> jax.Array:

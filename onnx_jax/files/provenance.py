@@ -1,10 +1,12 @@
 """What an exporter has left in a file about where its tensors come from."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx
+
+from onnx_jax.files.names import domain_of, text
 
 _TORCH_KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _TORCH_LITERAL = re.compile(r"/Constant(_\d+)?_output_0$")
@@ -21,29 +23,28 @@ class Provenance(NamedTuple):
 
 def read_provenance(skeleton: bytes) -> Provenance:
     model = onnx.load_model_from_string(skeleton)
-    identities = {node.output[0]: node.input[0] for node in nodes_of(model.graph, "Identity")}
-    return Provenance(dict(_trained(model, identities)), identities)
-
-
-def nodes_of(graph: onnx.GraphProto, op_type: str) -> list[onnx.NodeProto]:
-    return [n for n in graph.node if n.op_type == op_type and n.domain in ("", "ai.onnx")]
-
-
-def _trained(model: onnx.ModelProto, identities: Mapping[str, str]) -> Iterator[tuple[str, bool]]:
-    graph = model.graph
-    initializers = [tensor.name for tensor in graph.initializer]
-    constants = [node.output[0] for node in nodes_of(graph, "Constant")]
-    yield from ((n, True) for n in (*initializers, *constants) if _PADDLE_PARAMETER.search(n))
     kinds = {
-        value.name: entry.value == "PARAMETER"
-        for value in graph.value_info
+        text(value.name): entry.value == "PARAMETER"
+        for value in model.graph.value_info
         for entry in value.metadata_props
         if entry.key == _TORCH_KIND
     }
-    yield from kinds.items()
+    if kinds:  # PyTorch's dynamo exporter, for which an Identity is just another use.
+        return Provenance(kinds, {})
+    identities = {text(n.output[0]): text(n.input[0]) for n in nodes_of(model.graph, "Identity")}
+    return Provenance(dict(_trained_by_name(model, identities)), identities)
+
+
+def nodes_of(graph: onnx.GraphProto, op_type: str) -> list[onnx.NodeProto]:
+    return [n for n in graph.node if n.op_type == op_type and not domain_of(n.domain)]
+
+
+def _trained_by_name(model: onnx.ModelProto, copies: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    initializers = [text(tensor.name) for tensor in model.graph.initializer]
+    constants = [text(node.output[0]) for node in nodes_of(model.graph, "Constant")]
+    yield from ((n, True) for n in (*initializers, *constants) if _PADDLE_PARAMETER.search(n))
+    # TorchScript writes the numbers of the code as nodes, and a module's own as initializers.
     if model.producer_name == "pytorch" and initializers:
-        # TorchScript writes the numbers of the code as nodes, and a module's own as initializers.
         yield from ((name, False) for name in constants if _TORCH_LITERAL.search(name))
-        if constants and not kinds:  # An optimiser leaves no Constant, and names of its own.
-            own = (*initializers, *identities)
-            yield from ((name, True) for name in own if not _TORCH_COMPUTED.match(name))
+        if constants:  # An optimiser leaves none, and gives initializers names of its own.
+            yield from ((n, True) for n in (*initializers, *copies) if not _TORCH_COMPUTED.match(n))

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from onnx_jax.files.names import text
 from onnx_jax.files.parser import Parser
 from onnx_jax.files.provenance import nodes_of
 from onnx_jax.files.tensors import Storage
@@ -86,7 +87,7 @@ def _separated(
 ) -> Iterator[Slot]:
     """Turns each Identity that no longer equals its initializer into an initializer."""
     for node in nodes_of(graph, "Identity"):
-        name = node.output[0]
+        name = text(node.output[0])
         if name in untied and not _same(tensors[name], tensors[untied[name]]):
             graph.node.remove(node)
             yield graph.initializer.add(name=name), tensors[name]

@@ -52,3 +52,11 @@ def on_any_mesh(function: Flat, results: Sequence[Any]) -> Flat:
             return automatic(*arguments)
 
     return onnx_model
+
+
+def sharded_like(x: jax.Array, model: jax.Array) -> jax.Array:
+    """On explicit axes a sharding is part of the type, which a training step has to keep."""
+    if not jax.typeof(x).sharding.mesh.explicit_axes:
+        return x
+    present: Any = jax.typeof(x).sharding if isinstance(x, jax.core.Tracer) else x.sharding
+    return jax.sharding.reshard(x, present.update(spec=jax.typeof(model).sharding.spec))

@@ -1,5 +1,6 @@
 """One XLA program: a static graph, traced once and compiled on first use."""
 
+import operator
 from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
@@ -19,6 +20,7 @@ from onnx_jax.specs import StaticGraph, placeholder
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
 from onnx_jax.tracing.embedding import embed_smallest
+from onnx_jax.tracing.doubles import call_in_x64, holds_doubles
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
@@ -82,6 +84,8 @@ class Program:
         # The CPU allocates after the call has returned, so its failure has to be waited for.
         self.waits = largest > _SURELY_FITS and target().platform == "cpu"
         self.wide = _has_64_bits(trace.jaxpr)
+        names = (name for node in graph.nodes for name in (*node.inputs, *node.outputs) if name)
+        self._has_doubles = any(holds_doubles(graph.specs.get(name)) for name in names)
 
     def __call__(
         self, weights: Weights, values: Mapping[str, Any], randomness: Randomness
@@ -89,8 +93,10 @@ class Program:
         """The outputs, and the report of faults if the program checks for any."""
         arguments = [values[name] for name in self.inputs], randomness
         inputs = jax.tree.leaves(arguments)
+        outermost = is_outermost()
+        shielded = self._has_doubles and not outermost and not jax.enable_x64.value
+        call = call_in_x64 if shielded else operator.call
         with jax.enable_x64(True) if self.wide else nullcontext():
-            outermost = is_outermost()
             if self.wide and not outermost:  # vmap would narrow a NumPy array that isn't batched.
                 inputs = [jax.numpy.asarray(x, x.dtype) for x in inputs]
             if not outermost and in_shard_map():
@@ -99,12 +105,12 @@ class Program:
                 return self._per_shard([arrays[name] for name in self._names], *given)
             if not weights.preparable:
                 stored = self._stored_arrays(weights, self._stored)
-                results = self._compile(prepared=False, outermost=outermost)(*stored, *inputs)
+                results = call(self._compile(prepared=False, outermost=outermost), *stored, *inputs)
             elif outermost:
                 results = self.forward(weights)(*inputs)
             else:
                 forward = self._compile(prepared=True, outermost=False)
-                results = forward(*self.prepared(weights), *inputs)
+                results = call(forward, *self.prepared(weights), *inputs)
         return jax.tree.unflatten(self._results, results)
 
     def forward(self, weights: Weights) -> Callable[..., list[Any]]:

@@ -90,11 +90,13 @@ def on_sizes(nodes, output="float[?] y"):
         "e = Equal(n, m) y = Cast<to = 1>(e)",
         "e = Greater(n, two) y = Cast<to = 1>(e)",
         "d = Sub(n, one) b = Cast<to = 9>(d) y = Cast<to = 1>(b)",
-        "d = Sub(two, m) q = Div(d, two) r = Mod<fmod = 1>(d, two) s = Add(q, r) y = Cast<to = 1>(s)",
+        """d = Sub(two, m) q = Div(d, two) r = Mod<fmod = 1>(d, two)
+        s = Add(q, r) y = Cast<to = 1>(s)""",
         "f = Cast<to = 1>(m) s = Sqrt(f) y = Div(w, s)",
         "k = Min(n, m) l = Max(k, two) y = Expand(w, l)",
         "e = Equal(n, rest) k = Where(e, one, n) y = Expand(w, k)",
-        "i = Cast<to = 6>(m) j = Mul(i, two32) k = Cast<to = 7>(j) h = Div(k, two) y = Expand(w, h)",
+        """i = Cast<to = 6>(m) j = Mul(i, two32) k = Cast<to = 7>(j)
+        h = Div(k, two) y = Expand(w, h)""",
         """e = Equal(n, one) y = If(e) <
             then_branch = a () => (float[1] p) { p = Neg(w) },
             else_branch = b () => (float[1] q) { q = Exp(w) }>""",
@@ -129,6 +131,14 @@ def test_what_cannot_be_exported_names_its_node():
     rooted = on_sizes("f = Cast<to = 1>(n) s = Sqrt(f) k = Cast<to = 7>(s) y = Expand(w, k)")
     with pytest.raises(onnx_jax.Error, match=r"'f' \(Cast.*symbolic size"):
         onnx_jax.load(rooted).export()
+
+
+def test_float64_inside_while_x64_is_off():
+    proto = on_sizes("d = Cast<to = 11>(x) e = Erf(d) y = Cast<to = 1>(e)")
+    exported = jax.export.deserialize(onnx_jax.load(proto).export().serialize(vjp_order=1))
+    x = normal(2, 3)
+    slopes = np.float32(2 / np.sqrt(np.pi)) * np.exp(-(x**2))
+    assert_same(jax.grad(lambda x: exported.call(x).sum())(x), slopes)
 
 
 def test_a_random_model_takes_its_key():

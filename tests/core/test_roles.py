@@ -60,7 +60,7 @@ CASES = {
         [],
     ),
     "quantisation": (
-        "q = QuantizeLinear<axis = 0>(w, scale) d = DequantizeLinear<axis = 0>(q, scale) y = MatMul(x, d)",
+        "q = QuantizeLinear(w, scale) d = DequantizeLinear(q, scale) y = MatMul(x, d)",
         {"w": SQUARE, "scale": abs(ROW)},
         ["w"],
     ),
@@ -105,7 +105,7 @@ def test_a_single_number_is_a_weight_where_the_exporter_says_so():
         declared.metadata_props.add(
             key="pkg.torch.export.graph_signature.InputSpec.kind", value=kind
         )
-    assert list(onnx_jax.load(proto).params) == ["block.w_0", "gate"]
+    assert list(onnx_jax.load(proto).params) == ["gate"]
 
 
 def test_torchscript_has_weights_as_initializers_and_literals_as_nodes():

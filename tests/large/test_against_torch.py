@@ -1,0 +1,110 @@
+"""Weights, gradients and training steps beside PyTorch's, for the same networks."""
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import onnx_jax
+from models.zoo import ZOO
+from tests.helpers import normal
+
+pytestmark = pytest.mark.large
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+def assert_close(actual, expected, largest=None):
+    """To 1e-3 of the largest value."""
+    expected = np.asarray(expected)
+    np.testing.assert_allclose(actual, expected, 0, 1e-3 * (largest or np.abs(expected).max()))
+
+
+def counterpart(name, weight, parameters):
+    """Torch's gradient in the file's layout. An exporter renames the matrices that it transposes."""
+    for theirs, parameter in parameters.items():
+        if name.removeprefix("model.") == theirs.removeprefix("model."):
+            return parameter.grad.numpy()
+    [match] = (p for p in parameters.values() if np.array_equal(p.detach().numpy().T, weight))
+    return match.grad.numpy().T
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+@pytest.mark.parametrize("name", ["resnet50_bn", "minilm"])
+def test_gradients(torch, name, optimize):
+    entry = ZOO[name]
+    model, network = onnx_jax.load(entry.fetch(), optimize=optimize), entry.network()
+    inputs = entry.inputs(2, 20)
+    tensors = {n: torch.tensor(x, requires_grad=x.dtype.kind == "f") for n, x in inputs.items()}
+    [output] = network(*tensors.values())
+    cotangent = normal(*output.shape)
+    output.backward(torch.tensor(cotangent))
+
+    def loss(params, floats):
+        return (model.apply(params, inputs | floats) * cotangent).sum()
+
+    floats = {n: inputs[n] for n, tensor in tensors.items() if tensor.requires_grad}
+    by_weight, by_input = jax.jit(jax.grad(loss, (0, 1)))(model.params, floats)
+    parameters = {n: p for n, p in network.named_parameters() if p.grad is not None}
+    assert len(by_weight) == len(parameters)
+    expected = {n: counterpart(n, weight, parameters) for n, weight in model.params.items()}
+    largest = max(np.abs(x).max() for x in expected.values())
+    for n, gradient in by_weight.items():
+        assert_close(gradient, expected[n], largest)
+    for n, gradient in by_input.items():
+        assert_close(gradient, tensors[n].grad)
+
+
+def small_network(torch):
+    class Network(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            nn = torch.nn
+            blocks = [(nn.Conv2d(3, 3, 3), nn.BatchNorm2d(3), nn.GELU()) for _ in range(2)]
+            self.body = nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Linear(12, 5))
+            self.temperature = nn.Parameter(torch.tensor(1.5))
+
+        def forward(self, x):
+            return self.body(x * torch.tensor([0.5, 1, 2]).reshape(3, 1, 1)) * self.temperature
+
+    torch.manual_seed(0)
+    return Network().eval()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dynamo": False, "do_constant_folding": False}, {"dynamo": True, "optimize": False}],
+    ids=["torchscript", "dynamo"],
+)
+def test_training_tracks_torch(torch, options, tmp_path):
+    """The network is fresh, so that its two normalisations start with equal weights."""
+    network, batches = small_network(torch), normal(5, 8, 3, 6, 6)
+    torch.onnx.export(network, (torch.tensor(batches[0]),), tmp_path / "model.onnx", **options)
+    model = onnx_jax.load(tmp_path / "model.onnx")
+    params, state = model.params, model.state
+    assert params.keys() == dict(network.named_parameters()).keys()
+    assert state.keys() == {name for name in network.state_dict() if "running" in name}
+
+    def loss(params, state, x):
+        y, state = model.train(params, state, x)
+        return ((y - 1) ** 2).mean(), state
+
+    ours, theirs = optax.sgd(0.05, 0.9), torch.optim.SGD(network.parameters(), 0.05, 0.9)
+    moments, step = ours.init(params), jax.jit(jax.grad(loss, has_aux=True))
+    for x in batches:
+        gradients, state = step(params, state, x)
+        updates, moments = ours.update(gradients, moments)
+        params = optax.apply_updates(params, updates)
+        theirs.zero_grad()
+        ((network.train()(torch.tensor(x)) - 1) ** 2).mean().backward()
+        theirs.step()
+
+    expected, remainder = network.state_dict(), 0.9 ** len(batches)
+    for name, count in {"body.1.running_var": 8 * 4 * 4, "body.4.running_var": 8 * 2 * 2}.items():
+        # Torch's running variance is unbiased. What remains of the initial 1 is the same for both.
+        expected[name] = remainder + (expected[name] - remainder) * (count - 1) / count
+    for name, weight in (params | state).items():
+        assert_close(weight, expected[name])
