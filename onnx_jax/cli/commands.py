@@ -123,7 +123,7 @@ def compare(
     model: Source,
     inputs: Inputs = None,
     rtol: Annotated[
-        float | None, Option(min=0, help="By default 1e-3, or 5e-2 for a model with float16.")
+        float | None, Option(min=0, help="By default 1e-4, or 2e-2 for a model with float16.")
     ] = None,
     atol: Annotated[float, Option(min=0, help="A difference that never counts.")] = 1e-6,
     dim: Dims = None,

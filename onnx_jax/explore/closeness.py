@@ -8,6 +8,9 @@ import numpy as np
 
 from onnx_jax.explore.text import actual_type
 
+_OUTLIER = 1000
+"""An element this many times the median, such as a mask's -1e9, excuses no error in others."""
+
 
 class Tolerance(NamedTuple):
     rtol: float
@@ -50,9 +53,10 @@ def _between_arrays(ours: np.ndarray, theirs: np.ndarray, tolerance: Tolerance) 
         sizes = np.nan_to_num(abs(theirs.astype(wide)), posinf=0)
         largest = sizes.max()
         if ours.dtype.kind in "fc":
-            # Rounding in a sum goes by its terms, not by its result. A median ignores masks' -1e9.
-            typical = np.median(sizes[sizes > 0]) if largest else 0
-            wrong = errors > tolerance.atol + tolerance.rtol * (sizes + typical)
+            # Rounding in a sum goes by its terms, not by its result, so the tensor sets the scale.
+            ceiling = _OUTLIER * np.median(sizes[sizes > 0]) if largest else 0
+            scale = np.maximum(sizes, sizes[sizes <= ceiling].max())
+            wrong = errors > tolerance.atol + tolerance.rtol * scale
     at = np.where(wrong, errors, -1).argmax()
     detail = (
         f"{wrong.sum():,} of {wrong.size:,} elements differ, by up to {errors[at]:.3g}: "

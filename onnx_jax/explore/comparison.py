@@ -20,7 +20,7 @@ from onnx_jax.inputs import by_name, checked
 from onnx_jax.loading import load
 from onnx_jax.model import Model
 
-_RTOL, _HALF_PRECISION_RTOL = 1e-3, 5e-2
+_RTOL, _HALF_PRECISION_RTOL = 1e-4, 2e-2
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class Comparison:
     """What `compare` found. It is true if no node differs."""
 
     first_difference: Difference | None
+    outputs_agree: bool
+    """Those of an ordinary call may, even if a node differs: rewrites can be the more exact."""
     first_nan: Place | None
     first_infinity: Place | None
     compared: int
@@ -70,6 +72,8 @@ class Comparison:
             f"The largest relative error is {self.max_relative_error:.2g}."
         )
         lines = [agreement if self.ok else f"First difference: {self.first_difference}"]
+        if not self.ok:
+            lines.append(f"The outputs {'still agree' if self.outputs_agree else 'differ too'}.")
         if self.skipped:
             lines.append(
                 f"Skipped {counted(len(self.skipped), 'value')} from {self.skipped[0]!r} on: "
@@ -92,8 +96,8 @@ def compare(
     Args:
         source: What `load` takes.
         inputs: A mapping by name, a list or tuple in the model's order, or the only input.
-        rtol: The error allowed, as a share of an element plus a typical element of its tensor.
-            By default 1e-3, or 5e-2 for a model with floats of 16 bits.
+        rtol: The error allowed, as a share of the largest element of a tensor, outliers aside.
+            By default 1e-4, or 2e-2 for a model with floats of 16 bits.
         atol: An error that never counts.
         rng: The key for random nodes. What depends on them can't be compared.
         options: `precision`, `optimize` and `ops`, for `load`.
@@ -139,16 +143,22 @@ def compare_loaded(
     gaps = {name: gap(ours[name], theirs[name], tolerance) for name in wanted}
     # Exposing every value stops rewrites that span nodes, so an ordinary call is checked too.
     result = model(*arguments, rng=rng)
-    for info, value in zip(model.outputs, [result] if len(model.outputs) == 1 else result):
-        if info.name in gaps and not gaps[info.name].mismatches:
-            gaps[info.name] = gap(value, theirs[info.name], tolerance)
+    outputs = zip(model.outputs, [result] if len(model.outputs) == 1 else result)
     for name in _drawn_differently(model, gaps):
         gaps.pop(name, None)
+    final = {i.name: gap(x, theirs[i.name], tolerance) for i, x in outputs if i.name in gaps}
+    gaps |= {name: each for name, each in final.items() if not gaps[name].mismatches}
 
     differing = (Difference(**vars(places[n]), **vars(x)) for n, x in gaps.items() if x.mismatches)
-    worst = max((each.relative_error for each in gaps.values()), default=0.0)
-    skipped = tuple(name for name in made if name not in gaps)
-    return Comparison(next(differing, None), first_nan, first_infinity, len(gaps), worst, skipped)
+    return Comparison(
+        first_difference=next(differing, None),
+        outputs_agree=not any(each.mismatches for each in final.values()),
+        first_nan=first_nan,
+        first_infinity=first_infinity,
+        compared=len(gaps),
+        max_relative_error=max((each.relative_error for each in gaps.values()), default=0.0),
+        skipped=tuple(name for name in made if name not in gaps),
+    )
 
 
 def _as_arguments(model: Model, given: dict[str, Any]) -> list[Any]:

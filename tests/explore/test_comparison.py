@@ -34,10 +34,16 @@ def test_names_the_first_node_that_differs_with_the_error():
     proto, x = chain(w=np.zeros((2, 3), np.float32)), np.float32([[1, 2, 3], [4, -5, 6]])
     found = onnx_jax.compare(proto, x, ops={"Relu": lambda x: jnp.maximum(x, 0.1 * x)})
     first = found.first_difference
-    assert not found and len(proto.graph.output) == 1
+    assert not found and not found.outputs_agree and len(proto.graph.output) == 1
     assert (first.node, first.op_type, first.value, first.mismatches) == ("relu", "Relu", "b", 1)
     assert (first.max_error, first.relative_error) == pytest.approx((0.5, 0.5 / 6))
     assert "at [1, 1] it is -0.5 here and 0.0 in ONNX Runtime" in repr(found)
+
+
+def test_a_difference_that_doesnt_reach_the_outputs():
+    proto = parse("g (float[2] x) => (y) { h = Neg(x) y = Abs(h) }")
+    found = onnx_jax.compare(proto, normal(2), ops={"Neg": jnp.positive})
+    assert found.first_difference.value == "h" and found.outputs_agree
 
 
 @pytest.mark.parametrize(
