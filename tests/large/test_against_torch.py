@@ -24,7 +24,7 @@ def assert_close(actual, expected, largest=None):
 
 
 def counterpart(name, weight, parameters):
-    """Torch's gradient in the file's layout. An exporter renames the matrices that it transposes."""
+    """Torch's gradient in the file's layout. The exporter renames what it transposes."""
     for theirs, parameter in parameters.items():
         if name.removeprefix("model.") == theirs.removeprefix("model."):
             return parameter.grad.numpy()

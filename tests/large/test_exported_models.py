@@ -36,6 +36,10 @@ def test_lowers_for_every_platform_and_runs(name):
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "tpu"])
 @pytest.mark.parametrize("name", ["resnet50", "minilm", "smollm2", "smollm2_int4"])
 def test_lowers_with_the_kernels_of_one_platform(name, platform):
-    exported = onnx_jax.load(ZOO[name].fetch()).export(platforms=[platform])
+    model = onnx_jax.load(ZOO[name].fetch())
+    # One file leaves the size of a head open, though only one size works.
+    open_ended = (info for info in model.inputs if "kv_cache_dim" in info.shape)
+    specs = {info.name: (*info.shape[:-1], 64) for info in open_ended}
+    exported = model.export(specs, platforms=[platform])
     assert exported.platforms == (platform,)
     assert jax.export.is_symbolic_dim(exported.out_avals[0].shape[0])
