@@ -47,7 +47,7 @@ class Forest:
 
 def heights(children: np.ndarray) -> np.ndarray:
     """The longest way from each node down to a leaf."""
-    result = np.where((children.T == np.arange(len(children))).all(0), 0, -1).astype(np.int32)
+    result = np.where((np.arange(len(children)) == children.T).all(0), 0, -1).astype(np.int32)
     waiting, height = np.flatnonzero(result), 0
     while waiting.size:
         ready, height = (result[children[waiting]] >= 0).all(1), height + 1

@@ -64,7 +64,7 @@ def _all_at_once(
     leaves = _descend(nodes, int(forest.depths.max()), forest.children, data, tables)
     values = _take(forest.values, leaves)
     if values.shape[2] == forest.targets:
-        return {"add": jnp.sum, "min": jnp.min, "max": jnp.max}[reduction](values, 0).T
+        return getattr(values, "sum" if reduction == "add" else reduction)(0).T
     return getattr(totals.at[forest.first_targets], reduction)(values[..., 0])
 
 

@@ -125,6 +125,7 @@ def _parameter_shape(
         raise ValueError("X has rank 0; it needs at least a batch axis")
     sizes = list(x.shape[1:]) or [1]
     channels = sizes.pop(0 if channel_axis == 1 else -1)
+    shape: tuple[int, ...]
     # Versions 1 and 6 give parameters the shape (C) whatever `spatial` says, and files follow them.
     if spatial or parameters[0].shape == (channels,):
         shape, rule = (channels,), "one value for each channel of X"

@@ -1,6 +1,8 @@
 """Support vector machines, in the form that LIBSVM trains them."""
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import jax
 import jax.numpy as jnp
@@ -59,17 +61,11 @@ def svm_classifier(
     first, second = np.triu_indices(classes, 1)
 
     kernel = _kernel(rows, support_vectors, sum(vectors_per_class), kernel_type, kernel_params)
-    # The two classes of a pair give large sums that nearly cancel, which float32 would blur.
-    kernel = kernel.astype(jnp.float64)
     weights = vectors("coefficients", coefficients, classes - 1, kernel)
-    ends = np.cumsum(vectors_per_class)
-    # What the vectors of each class say against each of the other classes.
-    shares = jnp.stack([kernel[:, a:b] @ weights[:, a:b].T for a, b in zip([0, *ends], ends)], 1)
-    scores = shares[:, first, second - 1] + shares[:, second, first] + np.array(rho)
-    scores = scores.astype(rows.dtype)
+    scores = _decisions(kernel, weights, vectors_per_class) + np.array(rho, rows.dtype)
     wins = _by_class((scores > 0).astype(rows.dtype), classes).sum(2)
     if prob_a or prob_b:
-        if len(prob_a) != len(first) or len(prob_b) != len(first):
+        if len(prob_a) != pairs or len(prob_b) != pairs:
             raise ValueError("prob_a and prob_b need a value for each pair of classes")
         logits = scores * np.array(prob_a, rows.dtype) + np.array(prob_b, rows.dtype)
         scores = _coupled(_by_class(jax.nn.sigmoid(-logits).clip(1e-7, 1 - 1e-7), classes))
@@ -91,6 +87,22 @@ def _kernel(rows: Array, flat: Floats, count: int, kind: str, parameters: Floats
     if kind == "POLY":
         return (gamma * products + offset) ** (int(degree) if degree == int(degree) else degree)
     return jnp.tanh(gamma * products + offset) if kind == "SIGMOID" else products
+
+
+def _decisions(kernel: Array, weights: np.ndarray, counts: Sequence[int]) -> Array:
+    """Each pair's decision, less its rho, summed in float64 as its two halves nearly cancel."""
+    first, second = np.triu_indices(len(counts), 1)
+    spans = list(pairwise(np.cumsum([0, *counts])))
+
+    def decide(kernel: Array) -> Array:
+        # What the vectors of each class say against each of the other classes.
+        shares = jnp.stack([kernel[:, a:b] @ weights[:, a:b].T for a, b in spans], 1)
+        return shares[:, first, second - 1] + shares[:, second, first]
+
+    precise = jax.custom_jvp(lambda kernel: decide(kernel.astype(jnp.float64)).astype(kernel.dtype))
+    # Gradients stay narrow: JAX before 0.12 can't take them through float64 while x64 is off.
+    precise.defjvps(lambda tangent, *_: decide(tangent))
+    return precise(kernel)
 
 
 def _by_class(chances: Array, classes: int) -> Array:
