@@ -23,6 +23,8 @@ def call(
     """The node's outputs by name. If `traced`, known inputs become JAX arrays where they must."""
     operator = node.operator
     inputs = [values[name] if name else None for name in node.inputs]
+    if not traced and any(map(is_text, inputs)):  # Inference never sees a node on strings.
+        _check_types(node, [TensorSpec(x.shape, x.dtype) if is_known(x) else None for x in inputs])
     keywords = dict(node.attributes)
     if "num_outputs" in operator.parameters:
         keywords.setdefault("num_outputs", len(node.outputs))

@@ -40,8 +40,9 @@ class Schema:
         ):
             if count not in counts:
                 raise ModelError(f"{node.label} has {count} {what}; it takes {_say(counts)}.")
-        for position, name in self.required_inputs.items():
-            if not node.inputs[position]:
+        for position, given in enumerate(node.inputs):
+            name = self.required_inputs.get(min(position, len(self.type_rules) - 1))
+            if name and not given:
                 raise ModelError(f"{node.label} skips its required input {name!r}.")
         # `consumed_inputs` is an early hint about memory, with no effect. It is often left out.
         for name in self.required_attributes - attributes.keys() - {"consumed_inputs"}:
@@ -100,7 +101,7 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
         required_inputs={
             position: each.name
             for position, each in enumerate(schema.inputs)
-            if each.option == _OPTION.Single
+            if each.option != _OPTION.Optional
         },
         attribute_types={name: each.type.value for name, each in attributes.items()},
         # BatchNormalization-1 requires `consumed_inputs`, which has no effect.

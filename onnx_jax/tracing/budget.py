@@ -63,7 +63,7 @@ class Budget:
 
 def _tensors(spec: Any) -> tuple[Any, ...]:
     if isinstance(spec, SequenceSpec):
-        return spec.items
+        return tuple(tensor for item in spec.items for tensor in _tensors(item))
     return (spec,) if hasattr(spec, "shape") else ()
 
 

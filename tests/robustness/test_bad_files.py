@@ -90,12 +90,19 @@ def test_a_checkpoint_is_named_and_never_unpickled(tmp_path):
         ("y = Cast(x)", "lacks its required attribute 'to'"),
         ("y = Add(x)", "has 1 inputs; it takes 2"),
         ('y = Add(x, "")', "skips its required input 'B'"),
+        ('y = SequenceConstruct(x, "")', "skips its required input 'inputs'"),
         ("y = Constant()", "exactly one attribute"),
     ],
 )
 def test_a_broken_graph(body, cause):
     with pytest.raises(ModelError, match=cause):
         onnx_jax.load(parse(f"g (float[2] x) => (y) {{ {body} }}"))
+
+
+def test_strings_for_an_operator_of_numbers():
+    model = onnx_jax.load(parse("g (string[1] x) => (y) { y = Add(x, x) }"))
+    with pytest.raises(ModelError, match="input A has type"):
+        model(["a"])
 
 
 def test_an_initializer_given_twice():
