@@ -72,6 +72,15 @@ def test_readable_model(path):
     assert_same(run(path, {"X": x}), expected[: len(proto.graph.output)], rtol)
 
 
+@pytest.mark.parametrize("version", VERSIONS[::2])
+def test_a_symbolic_batch_in_training(version):
+    inputs = operands(4, 3, 2)
+    proto, _ = node_model(NAME, inputs, stored=range(1, 5), **mode(version, True))
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
+    actual = onnx_jax.load(proto).export().call(inputs[0])
+    assert_same(actual, formula(*inputs, training=True)[: len(actual)])
+
+
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize(
     ("version", "attributes"), [(7, {}), (7, {"spatial": 0}), (9, {}), (14, {}), (15, {})]

@@ -54,7 +54,7 @@ def cast_map(
         return np.array([list(values.values())], dtype)
     check_table(max_map)
     # The specification names no filler for strings. This one is ONNX Runtime's.
-    row = np.full((1, max_map), "0.f" if dtype is object else 0, dtype)
+    row: np.ndarray = np.full((1, max_map), "0.f" if dtype is object else 0, dtype)
     for key, value in values.items():
         if not 0 <= key < max_map:
             raise ValueError(f"the key {key} is out of range for max_map={max_map}")

@@ -58,7 +58,7 @@ def svm_classifier(
         return classified(best(scores), labels, scores, post_transform)
     if len(vectors_per_class) != classes or len(rho) != classes * (classes - 1) // 2:
         raise ValueError(f"{classes} classes need as many vector counts, and a rho for each pair")
-    first, second = np.triu_indices(classes, 1)
+    pairs = math.comb(classes, 2)
 
     kernel = _kernel(rows, support_vectors, sum(vectors_per_class), kernel_type, kernel_params)
     weights = vectors("coefficients", coefficients, classes - 1, kernel)
