@@ -53,8 +53,11 @@ def similarities(query: Array, key: Array, scale: float | Array) -> Array:
     wide = jnp.promote_types(query.dtype, jnp.float32)
     if query.dtype == jnp.float16:  # The unscaled product could overflow.
         query, key = query.astype(wide), key.astype(wide)
+    scales_first = query.dtype == wide  # It is less work, but would round a narrow type again.
+    query = query * jnp.asarray(scale, wide) if scales_first else query
     scores = einsum("bhqd,bhkd->bhqk", _grouped(query, key.shape[1]), key).astype(wide)
-    return scores.reshape(*query.shape[:3], key.shape[2]) * jnp.asarray(scale, wide)
+    scores = scores.reshape(*query.shape[:3], key.shape[2])
+    return scores if scales_first else scores * jnp.asarray(scale, wide)
 
 
 def masked_softmax(scores: Array, mask: Array, sink: Array | None = None) -> Array:

@@ -39,9 +39,15 @@ class Blocks(NamedTuple):
         return jax.lax.collapse(fields.astype(jnp.int32).astype(jnp.float32), 1, 3)
 
 
+def decoded_for(x: Array, packed: Array) -> tuple[Array, Array]:
+    """Ties packed weights to their input. Else XLA decodes them all before a loop, as floats."""
+    return jax.lax.optimization_barrier((x, packed))
+
+
 def matmul(x: Array, matrix: Blocks) -> Array:
     """`x @ matrix`. The matrix's rows beyond the length of x's are padding."""
-    rows = jax.lax.collapse(x[None], 0, x.ndim)
+    rows, words = decoded_for(jax.lax.collapse(x[None], 0, x.ndim), matrix.words)
+    matrix = matrix._replace(words=words)
     if not jax.export.is_symbolic_dim(rows.shape[0]) and 0 < rows.shape[0] <= _FEW_ROWS:
         y = _while_decoding(rows.astype(jnp.float32), matrix).astype(x.dtype)
     else:
@@ -69,4 +75,6 @@ def _while_decoding(rows: Array, matrix: Blocks) -> Array:
     if target().platform != "cpu":
         return terms.sum(1)
     # A sum would draw the decoding into XLA's library for reductions, 25 times slower at it.
-    return (jnp.ones((len(rows), 1, blocks * length), jnp.float32) @ terms)[:, 0]
+    # The default precision is exact on a CPU, and only it gets the kernel for one row.
+    ones = jnp.ones((1, blocks * length), jnp.float32)
+    return jnp.concatenate([jnp.matmul(ones, row, precision="default") for row in terms])

@@ -42,26 +42,43 @@ def matmul(a: Array, a_zero: Zero, b: Array, b_zero: Zero) -> Array:
 
 
 def convolve(
-    x: Array, x_zero: Zero, filters: Array, filters_zero: Zero, window: Window, groups: int
+    x: Array, x_zero: Zero, filters: Any, filters_zero: Zero, window: Window, groups: int
 ) -> Array:
-    """As `convolution.convolve`. The filters' zero point may differ between output channels."""
+    """As `convolution.convolve`. The filters' zero point may differ between output channels.
+
+    Give small filters as NumPy arrays: XLA reads a constant through its transpose, slowly.
+    """
     (x, x_zero), (filters, filters_zero) = _signed(x, x_zero), _signed(filters, filters_zero)
     terms, (inputs, outputs) = math.prod(filters.shape[:-1]), filters.shape[-2:]
-    is_thin = inputs <= (_FEW_CHANNELS if target().platform == "cpu" else int(groups > 1))
-    if is_thin and terms <= _EXACT_TERMS:
+    is_thin = inputs <= _FEW_CHANNELS and not _is_depthwise(filters, groups)
+    if target().platform == "cpu" and is_thin and terms <= _EXACT_TERMS:
         centred = (_centred(x, x_zero), _centred(filters, filters_zero))
         return convolution.convolve(*centred, window, groups).astype(jnp.int32)
 
     edges = [(0, 0, 0), *((low, high, 0) for low, high in window.padding), (0, 0, 0)]
     x = lax.pad(x, x_zero.astype(jnp.int8), edges) if any(map(any, edges)) else x
     window = window._replace(padding=((0, 0),) * len(window.kernel))
-    y = _convolve(x, filters, window, groups)
+    if _is_depthwise(filters, groups):
+        filters, filters_zero = filters.astype(jnp.int32) - filters_zero, np.zeros((), np.int32)
+        y = _depthwise(x, filters, window)
+    else:
+        y = _convolve(x, filters, window, groups)
     if not _is_zero(x_zero):
         y = y - x_zero * filters.reshape(terms, outputs).sum(0, jnp.int32)
     if not _is_zero(filters_zero):
         sums = _convolve(x, jnp.ones((*filters.shape[:-1], groups), jnp.int8), window, groups)
         y = y - filters_zero * (jnp.repeat(sums, outputs // groups, -1) - x_zero * terms)
     return y
+
+
+def _is_depthwise(filters: Array, groups: int) -> bool:
+    return filters.shape[-2:] == (1, groups) and groups > 1
+
+
+def _depthwise(x: Array, filters: Array, window: Window) -> Array:
+    x = lax.optimization_barrier(x)  # Else XLA stores the input widened.
+    first, *others = (seen.astype(jnp.int32) * filters[tap][0] for tap, seen in window.taps(x))
+    return sum(others, first)
 
 
 def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
@@ -95,7 +112,7 @@ def _signed(x: Array, zero: Zero) -> tuple[Array, Zero]:
     zero = np.zeros((), np.int32) if zero is None else zero.astype(np.int32)
     if x.dtype == jnp.int8:
         return x, zero
-    return lax.bitcast_convert_type(x ^ np.uint8(128), jnp.int8), zero - np.int32(128)
+    return (x ^ np.uint8(128)).view(np.int8), zero - np.int32(128)
 
 
 def _centred(x: Array, zero: Zero) -> Array:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from onnx_jax.errors import InputError
 from onnx_jax.ops.scope import scope
@@ -83,8 +83,23 @@ def raise_from(report: np.ndarray, messages: list[str]) -> None:
 def invalidated(x: Array, faulty: Array) -> Array:
     """`x`, but NaN or the type's extreme if `faulty`, unless a NaN shows the fault already."""
     if jnp.issubdtype(x.dtype, jnp.inexact):
-        return jnp.where(faulty & ~jnp.isnan(x).any(), np.array(np.nan).astype(x.dtype), x)
+        data = lax.stop_gradient(x)
+        hidden = lax.platform_dependent(faulty, data, cpu=_hidden_if_asked, default=_hidden)
+        return jnp.where(hidden, np.array(np.nan).astype(x.dtype), x)
     if x.dtype == bool:
         return x & ~faulty
     bounds = jnp.iinfo(x.dtype)
     return jnp.where(faulty, np.array(bounds.min or bounds.max, x.dtype), x)
+
+
+def _hidden(faulty: Array, x: Array) -> Array:
+    return faulty & ~jnp.isnan(x).any()
+
+
+def _hidden_if_asked(faulty: Array, x: Array) -> Array:
+    """On a CPU a branch is free, and searching a key-value cache at every step is not."""
+    return lax.cond(faulty, _hidden, _unchanged, faulty, x)
+
+
+def _unchanged(faulty: Array, x: Array) -> Array:
+    return faulty

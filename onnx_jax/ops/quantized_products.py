@@ -13,6 +13,7 @@ from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Tensor, is_float, widened
 
 _ZERO_POINTS = ("a_zero", "b_zero")
+CONV_CONSTANTS = ("x_zero", "weight", "weight_zero")
 
 
 @op("MatMulInteger", since=10, peek=_ZERO_POINTS)
@@ -43,10 +44,10 @@ def qlinear_matmul(
     return requantize(y, scale, per_row(y_scale), per_row(y_zero))
 
 
-@op("ConvInteger", since=10, peek=("x_zero", "weight_zero"), channels_last=True)
+@op("ConvInteger", since=10, peek=CONV_CONSTANTS, channels_last=True)
 def conv_integer(
     x: Array,
-    weight: Array,
+    weight: Tensor,
     x_zero: Tensor = None,
     weight_zero: Tensor = None,
     *,
@@ -60,12 +61,12 @@ def conv_integer(
     return jnp.moveaxis(y, -1, channel_axis)
 
 
-@op("QLinearConv", since=10, peek=("x_zero", "weight_zero"), channels_last=True)
+@op("QLinearConv", since=10, peek=CONV_CONSTANTS, channels_last=True)
 def qlinear_conv(
     x: Array,
     x_scale: Array,
     x_zero: Tensor,
-    weight: Array,
+    weight: Tensor,
     weight_scale: Array,
     weight_zero: Tensor,
     y_scale: Array,

@@ -9,10 +9,12 @@ from onnx_jax.rewrites.attention import fuse_attention
 from onnx_jax.rewrites.batch_normalization import fold_batch_normalization
 from onnx_jax.rewrites.bfloat16 import keep_bfloat16
 from onnx_jax.rewrites.channels_last import move_channels_last
+from onnx_jax.rewrites.dynamic_range import skip_known_minimum
 from onnx_jax.rewrites.editor import Editor
 from onnx_jax.rewrites.gelu import fuse_gelu
 from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
+from onnx_jax.rewrites.packed_products import use_packed_products
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
 from onnx_jax.specs import StaticGraph
@@ -21,6 +23,8 @@ from onnx_jax.specs import StaticGraph
 def rewrite(graph: StaticGraph) -> StaticGraph:
     editor = Editor(graph)
     editor.apply(use_integer_products)
+    editor.apply(use_packed_products)
+    editor.apply(skip_known_minimum)
     editor.apply(fold_batch_normalization)
     editor.apply(fuse_layer_normalization)
     editor.apply(fuse_gelu)

@@ -18,7 +18,13 @@ from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.convolution import conv
 from onnx_jax.ops.quantization import dequantize, fake_quantize, quantize
-from onnx_jax.ops.quantized_products import conv_integer, matmul_integer, per_column, per_tensor
+from onnx_jax.ops.quantized_products import (
+    CONV_CONSTANTS,
+    conv_integer,
+    matmul_integer,
+    per_column,
+    per_tensor,
+)
 from onnx_jax.ops.registry import Operator
 from onnx_jax.ops.values import Tensor, is_float
 from onnx_jax.rewrites.editor import Editor, kind
@@ -153,5 +159,5 @@ def quantized_product(
     return y if bias is None else y + bias
 
 
-_CONV = Operator(quantized_conv, peek=("x_zero", "weight_zero"), channels_last=True)
+_CONV = Operator(quantized_conv, peek=CONV_CONSTANTS, channels_last=True)
 _PRODUCT = Operator(quantized_product, peek=("x_zero", "weight_zero"))

@@ -29,7 +29,7 @@ def test_a_row_that_sees_nothing_is_zero_with_finite_gradients(is_bias):
 
 def test_attention_exports_with_symbolic_lengths():
     proto = parse(
-        """g (float[B, S, 8] x, float[B, 2, P, 4] past) => (float[B, S, 8] y, float[] k, float[] v) {
+        """g (float[B, S, 8] x, float[B, 2, P, 4] past) => (float[] y, float[] k, float[] v) {
             y, k, v = Attention<is_causal=1, q_num_heads=2, kv_num_heads=2>(x, x, x, , past, past)
         }""",
         opset=23,

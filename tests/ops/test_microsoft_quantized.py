@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import onnx_jax
-from tests.helpers import assert_matches_onnx_runtime, assert_same, normal, onnx_runtime, run
+from tests.helpers import assert_matches_onnx_runtime, assert_same, normal, onnx_runtime, parse, run
 from tests.ops.quantized_helpers import (
     assert_jit_matches_onnx_runtime,
     assert_within_one_step,
@@ -148,6 +148,20 @@ def test_low_bit_weights_stay_packed(rows):
     before, model = held(), onnx_jax.load(proto)
     model(feeds)
     assert held() - before < 1.5 * 512 * 256
+
+
+def test_a_loop_does_not_decode_its_weights_in_advance():
+    """XLA likes to move invariant work out of a loop, which would keep every matrix as floats."""
+    weights = {f"w{at}": codes(256, 8, 16, seed=at) for at in range(4)}
+    layers = (
+        f"x{at + 1} = com.microsoft.MatMulNBits<K=256, N=256, block_size=32>(x{at}, w{at}, s)"
+        for at in range(4)
+    )
+    graph = f"g (float[1, 256] x0) => (float[1, 256] x4) {{ {' '.join(layers)} }}"
+    model = onnx_jax.load(parse(graph, domains={"com.microsoft": 1}, s=scales(256, 8), **weights))
+    loop = jax.jit(lambda x, count: jax.lax.fori_loop(0, count, lambda _, x: model(x), x))
+    memory = loop.lower(normal(1, 256), 3).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 2 * 256 * 256 * 4
 
 
 @pytest.mark.parametrize("quant_type", [0, 1])

@@ -1,6 +1,7 @@
 """The standard quantisation operators, and gradients through a quantised model."""
 
 import jax
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -76,6 +77,7 @@ CONVOLUTIONS = [
     ((2, 32, 6, 5), (24, 32, 3, 2), {"pads": [1, 2, 0, 2], "dilations": [1, 2]}),
     ((1, 20, 5, 5), (6, 20, 1, 1), {"strides": [2, 2]}),
     ((1, 4, 6, 6), (8, 1, 3, 3), {"group": 4, "pads": [1, 1, 1, 1]}),
+    ((2, 6, 5, 7), (6, 1, 3, 3), {"group": 6, "pads": [1, 0, 1, 2], "strides": [1, 2]}),
     ((1, 40, 7), (6, 20, 3), {"group": 2, "pads": [2, 1]}),
     ((1, 18, 3, 4, 3), (2, 18, 2, 2, 2), {"pads": [1, 0, 0, 0, 1, 0]}),
 ]
@@ -98,7 +100,7 @@ def test_qlinear_conv(data, weight, attributes):
     assert_within_one_step(*node_model("QLinearConv", inputs, stored=range(1, 9), **attributes))
 
 
-@pytest.mark.parametrize("channels", [3, 28, 32])
+@pytest.mark.parametrize("channels", [3, 16, 32])
 def test_every_device_s_convolution_is_exact_at_the_extremes(channels):
     x, filters = np.full((1, 18, 18, channels), 255, U8), np.zeros((3, 3, channels, 32), U8)
     window = Window((3, 3), (1, 1), (1, 1), ((0, 0), (0, 0)))
@@ -133,6 +135,16 @@ def test_a_pair_passes_gradients_straight_through_inside_its_range(optimize):
     assert_same(jax.jit(jax.grad(lambda x: model(x)["twice"].sum()))(x), 2 * inside)
     curvature = jax.jit(jax.hessian(lambda x: (model(x)["y"] ** 2).sum()))(x)
     assert_same(curvature, np.diag(2 * inside))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.int4])
+def test_a_pair_of_a_narrow_type_passes_gradients_once(dtype):
+    graph = """g (float[N] x) => (float[N] y) {
+        q = QuantizeLinear(x, s, z)
+        y = DequantizeLinear(q, s, z)
+    }"""
+    model = onnx_jax.load(parse(graph, s=np.float32(0.5), z=np.zeros((), dtype)))
+    assert jax.grad(lambda x: model(x).sum())(np.float32([0.3, 1e6])).tolist() == [1, 0]
 
 
 def layer_between_pairs(layer, weight, axis, *, trainable):
@@ -179,6 +191,32 @@ def test_qdq_layers_run_on_integers_with_the_float_gradients(
     expected = gradients(plain)
     assert all(np.abs(each).max() > 0 for each in expected)
     assert_same(gradients(fast), expected, 1e-3, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "before", ["Relu(x)", "Clip(x, zero, six)", "Clip(x, minus, six)", "Clip(x, , six)"]
+)
+def test_dynamic_quantize_after_an_activation(before):
+    graph = f"""g (float[N] x) => (uint8[N] y, float scale, uint8 offset) {{
+        a = {before}
+        y, scale, offset = DynamicQuantizeLinear(a)
+    }}"""
+    proto = parse(graph, zero=np.float32(0), six=np.float32(6), minus=np.float32(-1))
+    assert_matches_onnx_runtime(proto, {"x": normal(40)}, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "has_zeros"),
+    [(ml_dtypes.int4, 1, False), (ml_dtypes.uint4, 6, True), (I8, 2, True)],
+)
+def test_a_weight_that_is_dequantised_in_blocks(dtype, rows, has_zeros):
+    graph = f"""g (float[M, 40] x) => (float[M, 5] y) {{
+        w = DequantizeLinear<axis=0, block_size=16>(q, scale{", zero" * has_zeros})
+        y = MatMul(x, w)
+    }}"""
+    stored = {"q": codes(40, 5).astype(dtype), "zero": codes(3, 5).astype(dtype)}
+    proto = parse(graph, scale=scales(3, 5), **stored)
+    assert_matches_onnx_runtime(proto, {"x": normal(rows, 40)}, atol=1e-4)
 
 
 needs_opset_29 = pytest.mark.skipif(not onnx.defs.has("Pack"), reason="onnx is older than opset 29")

@@ -124,8 +124,11 @@ def _written(cache: Array | None, new: Array, starts: Array, size: int) -> Array
     """The cache, grown to `size`, with each row's new entries at its start."""
     cache = _resized(new[:, :, :0] if cache is None else cache, size, axis=2)
     if new.shape[0] == 1:  # Cheaper than the scatter that a batch needs.
-        return lax.dynamic_update_slice_in_dim(cache, new, starts[0], axis=2)
-    return jax.vmap(partial(lax.dynamic_update_slice_in_dim, axis=1))(cache, new, starts)
+        cache = lax.dynamic_update_slice_in_dim(cache, new, starts[0], axis=2)
+    else:
+        cache = jax.vmap(partial(lax.dynamic_update_slice_in_dim, axis=1))(cache, new, starts)
+    # XLA would repeat the update for each reader, on a copy of the whole cache.
+    return lax.optimization_barrier(cache)
 
 
 def _resized(x: Array, size: int, axis: int) -> Array:

@@ -83,7 +83,8 @@ def matmul_bnb4(
     """`training_mode` only tells ONNX Runtime what to keep for its backward pass."""
     check_choice("quant_type", quant_type, _BNB4_VALUES)
     _check_packing(4, block_size)
-    codes = merge_last(split_bits(unprepared(b).ravel(), 4)[:, ::-1])  # The high half is first.
+    a, b = blockwise.decoded_for(a, b)
+    codes = merge_last(split_bits(b.ravel(), 4)[:, ::-1])  # The high half is first.
     values = jnp.take(_BNB4_VALUES[quant_type].astype(np.float32), codes, mode="clip")
     scaled = in_groups(values, block_size) * absmax.reshape(-1, 1)
     weight = scaled.ravel()[: N * K].reshape(N, K).astype(a.dtype)

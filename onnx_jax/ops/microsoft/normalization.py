@@ -9,17 +9,9 @@ from jax import Array
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.gathers import gather
 from onnx_jax.ops.microsoft.domain import microsoft_op
+from onnx_jax.ops.normalization import layer_normalization, normalize_groups, rms_normalization
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import normalize_axis, per_channel, widened
-
-
-def _norm(x, gamma, beta, epsilon, axes=(-1,), centre=True):
-    w = widened(x)
-    mean = w.mean(axes, keepdims=True) if centre else jnp.zeros_like(w[..., :1])
-    w = w - mean if centre else w
-    inverse = jax.lax.rsqrt((w * w).mean(axes, keepdims=True) + epsilon)
-    y = w * inverse * gamma
-    return (y if beta is None else y + beta).astype(x.dtype), mean, inverse
 
 
 @op("SimplifiedLayerNormalization")
@@ -27,10 +19,10 @@ def simplified_layer_normalization(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Array, Array]:
     """RMSNormalization, which ONNX Runtime put in the default domain before there was one."""
-    y, _, inverse = _norm(
-        x, scale, None, epsilon, tuple(range(normalize_axis(axis, x.ndim), x.ndim)), False
-    )
-    return y.astype(scale.dtype), inverse
+    squares = jnp.square(widened(x))
+    mean_square = squares.mean(range(normalize_axis(axis, x.ndim), x.ndim), keepdims=True)
+    y = rms_normalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    return y, jax.lax.rsqrt(mean_square + epsilon)
 
 
 @microsoft_op("SkipLayerNormalization")
@@ -44,7 +36,7 @@ def skip_layer_normalization(
     epsilon: float = 1e-12,
 ) -> tuple[Array, ...]:
     total = _sum(x, skip, bias)
-    y, mean, inverse = _norm(total, gamma, beta, epsilon)
+    y, mean, inverse = layer_normalization(total, gamma, beta, epsilon=epsilon, num_outputs=3)
     return y.astype(x.dtype), mean, inverse, total.astype(x.dtype)
 
 
@@ -80,7 +72,7 @@ def embed_layer_normalization(
         position_ids = jnp.arange(length, dtype=jnp.int32)
     segment = None if segments is None else gather(segments, segment_ids)
     total = _sum(gather(words, input_ids), gather(positions, position_ids), segment)
-    y, *_ = _norm(total, gamma, beta, epsilon)
+    y, *_ = layer_normalization(total, gamma, beta, epsilon=epsilon, num_outputs=3)
     lengths = jnp.zeros(batch, jnp.int32) if mask is None else (mask == 1).sum(1, jnp.int32)
     return y.astype(words.dtype), lengths, total.astype(words.dtype)
 
@@ -97,11 +89,7 @@ def group_norm(
     epsilon: float = 1e-5,
 ) -> Array:
     check_choice("activation", activation, (0, 1))
-    w = jnp.moveaxis(widened(x), -1 if channels_last else 1, 1)
-    y = _norm(w.reshape(w.shape[0], groups, -1), 1, None, epsilon)[0].reshape(w.shape)
-    y = jnp.moveaxis(
-        y * per_channel(gamma, x.ndim) + per_channel(beta, x.ndim), 1, -1 if channels_last else 1
-    )
+    y = normalize_groups(widened(x), gamma, beta, groups, epsilon, -1 if channels_last else 1)
     return (jax.nn.silu(y) if activation else y).astype(x.dtype)
 
 
