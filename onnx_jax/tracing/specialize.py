@@ -22,8 +22,8 @@ from onnx_jax.ops.subgraph import RunGraph
 from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, stays_on_host
 from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
-from onnx_jax.tracing.sizes import fold_sizes, not_foldable
 from onnx_jax.tracing.budget import Budget
+from onnx_jax.tracing.sizes import fold_sizes, not_foldable
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -64,7 +64,9 @@ def specialize(graph: Graph, given: Mapping[str, Any], run: RunGraph, optimize: 
 
 
 class _Specializer:
-    def __init__(self, graph: Graph, given: Mapping[str, Any], run: RunGraph, optimize: bool) -> None:
+    def __init__(
+        self, graph: Graph, given: Mapping[str, Any], run: RunGraph, optimize: bool
+    ) -> None:
         self.source = graph
         self.infer = Inference(run)
         self.graph = StaticGraph((), ())
@@ -94,7 +96,12 @@ class _Specializer:
         self.drop_unread()
         if settings := self.settings_behind_needs():
             # Nothing has to run first: start again, with those inputs known.
-            rest = (*self.compiled, *self.on_host, *self.rest)
+            postponed = {n.alias: n.name for n in self.needs.values() if n not in settings}
+            waiting = (
+                replace(node, inputs=tuple(postponed.get(name, name) for name in node.inputs))
+                for node in self.rest
+            )
+            rest = (*self.compiled, *self.on_host, *waiting)
             return Cut(self.graph, (), settings, rest, self.constants)
         later = [name for node in (*self.on_host, *self.rest) for name in node.reads]
         wanted = [*self.source.outputs, *later, *(need.name for need in self.needs.values())]

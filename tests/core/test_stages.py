@@ -141,6 +141,13 @@ def test_a_float_that_sets_a_shape_keeps_its_gradient_elsewhere():
     check_gradient(source, np.array(2.2, np.float32))
 
 
+def test_an_integer_input_sets_a_shape_by_way_of_a_float():
+    source = graph("""g (int64 n) => (float[?] y) {
+      end = Cast<to = 1>(n) y = Range(half, end, half)
+    }""")
+    check(source, {"n": 3}, {"n": 2}, jit=False)
+
+
 def test_branches_differ_in_shape():
     source = graph(UNEVEN_BRANCHES)
     check(source, {"x": X, "c": True}, {"x": X, "c": False}, jit=False)
