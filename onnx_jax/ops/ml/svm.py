@@ -56,9 +56,9 @@ def svm_classifier(
     if not any(vectors_per_class):
         scores = affine(rows, coefficients, list(rho[:1]) * classes, classes)
         return classified(best(scores), labels, scores, post_transform)
-    if len(vectors_per_class) != classes or len(rho) != classes * (classes - 1) // 2:
-        raise ValueError(f"{classes} classes need as many vector counts, and a rho for each pair")
     pairs = math.comb(classes, 2)
+    if len(vectors_per_class) != classes or len(rho) != pairs:
+        raise ValueError(f"{classes} classes need as many vector counts, and a rho for each pair")
 
     kernel = _kernel(rows, support_vectors, sum(vectors_per_class), kernel_type, kernel_params)
     weights = vectors("coefficients", coefficients, classes - 1, kernel)

@@ -144,7 +144,7 @@ def _places(*keys: Array) -> Array:
     """Where each element would stand if its row were sorted by these keys."""
     positions = lax.broadcasted_iota(jnp.int32, keys[0].shape, 1)
     order = lax.sort((*lax.stop_gradient(keys), positions), num_keys=len(keys))[-1]
-    return jnp.put_along_axis(positions, order, positions, 1, inplace=False)
+    return positions.at[lax.broadcasted_iota(jnp.int32, order.shape, 0), order].set(positions)
 
 
 def _table(kept: Array, labels: Array, scores: Array, boxes: Array, rows: int) -> Array:
