@@ -14,6 +14,7 @@ from onnx_jax.rewrites.editor import Editor
 from onnx_jax.rewrites.gelu import fuse_gelu
 from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
+from onnx_jax.rewrites.log_softmax import fuse_log_softmax
 from onnx_jax.rewrites.packed_products import use_packed_products
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
@@ -28,6 +29,7 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(fold_batch_normalization)
     editor.apply(fuse_layer_normalization)
     editor.apply(fuse_gelu)
+    editor.apply(fuse_log_softmax)
     editor.apply(fuse_attention)
     skip_unread_rows(editor)
     if target().platform == "gpu":

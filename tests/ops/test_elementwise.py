@@ -7,7 +7,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax import op
-from tests.helpers import assert_matches_onnx_runtime, assert_same, node_model, normal, run
+from tests.helpers import assert_matches_onnx_runtime, assert_same, node_model, normal, parse, run
 
 ACTIVATIONS = [
     *("Relu", "LeakyRelu", "Elu", "Selu", "Celu", "Sigmoid", "HardSigmoid", "HardSwish"),
@@ -107,3 +107,21 @@ def test_log_softmax_keeps_a_tiny_result():
 def test_float16_softmax_accumulates_in_float32():
     (y,) = run(*node_model("Softmax", [np.zeros(2**17, np.float16)]))
     assert_same(y, np.full(2**17, 2**-17, np.float16), atol=0)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "minuend"),
+    [
+        ("<axes=[0]>", "x"),
+        ("<axes=[-1]>", "x"),
+        ("<axes=[1], keepdims=0>", "x"),
+        ("<axes=[0, 1]>", "x"),
+        ("", "x"),
+        ("<axes=[1]>", "z"),
+    ],
+)
+def test_log_softmax_spelled_out_and_its_lookalikes(reduction, minuend):
+    body = f"z = Neg(x) e = Exp(x) s = ReduceSum{reduction}(e) l = Log(s) y = Sub({minuend}, l)"
+    assert_matches_onnx_runtime(
+        parse(f"g(float[3, 3] x) => (y) {{ {body} }}", 11), {"x": normal(3, 3)}
+    )

@@ -3,6 +3,7 @@
 import copy
 import warnings
 
+import jax
 import ml_dtypes
 import numpy as np
 import onnx
@@ -15,9 +16,9 @@ with warnings.catch_warnings(action="ignore"):
     CASES = {case.name: case for case in load_model_tests(kind="node")}
 
 NUMPY_STREAM = "The expected values come from NumPy's random stream. Its distribution is tested."
-LOST_DIGITS = (
-    "Before opset 29, the expanded graph takes Log(ReduceSum(Exp(x))), which rounds to 0 where "
-    "the expected value is tiny. LogSoftmax itself keeps those digits, and passes."
+NUMPY_ROUNDING = (
+    "Where the true value is 0, the expected one is 1.9e-7, the rounding error of NumPy's float32 "
+    "transform. The transform of jaxlib 0.12 gives 0, and the tolerance is 1e-7."
 )
 
 MISSES = {
@@ -31,12 +32,9 @@ MISSES = {
     "test_training_dropout_default": NUMPY_STREAM,
     "test_training_dropout_default_mask": NUMPY_STREAM,
     "test_training_dropout_mask": NUMPY_STREAM,
-} | {
-    name: LOST_DIGITS
-    for name in CASES
-    if name.startswith("test_logsoftmax_small_log_probability")
-    and name.endswith(("_expanded", "_expanded_ver18"))
 }
+if jax.__version_info__ >= (0, 12):
+    MISSES |= {"test_dft_inverse": NUMPY_ROUNDING, "test_dft_inverse_opset19": NUMPY_ROUNDING}
 
 
 def unpacked(value):
