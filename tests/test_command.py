@@ -174,16 +174,18 @@ def test_export_with_a_size_and_a_bound_input():
         (f"run sub.onnx --dim N={10**30}", "can't make input"),
         ("export sub.onnx --shape a=1,3", "the model takes (N, 2)"),
         ("export sub.onnx --platform abacus", "no platform 'abacus'"),
+        ("export tile.onnx", "bind is --bind"),
         ("run sub.onnx --value yy", "Did you mean 'y'"),
         ("run sub.onnx --value a --value y -o one.npy", "holds one array"),
         ("run sub.onnx -o nowhere/out.npy", "No such file"),
     ],
 )
 def test_a_mistake_gets_a_message_and_no_traceback(arguments, message):
+    save("tile", "g (float[2] x, int64[1] n) => (y) { y = Tile(x, n) }")
     with open("broken.npz", "wb") as file:
         file.write(b"PK\x03\x04 and no more")
     result = command(*arguments.split(), status=1)
-    assert message in result.stderr and not result.stdout
+    assert message in result.stderr and "traceback" not in result.stderr and not result.stdout
 
 
 @pytest.mark.parametrize("name", ["run", "inspect", "compare", "bench", "export"])

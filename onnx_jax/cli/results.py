@@ -33,8 +33,10 @@ def _preview(value: Any) -> Iterator[str]:
         yield repr(value)
     elif value is not None:
         array = _plain(value)
-        formats: Any = {"float_kind": lambda x: f"{x:.4g}"}
-        text = np.array2string(array, 96, threshold=_SHOWN_IN_FULL, edgeitems=2, formatter=formats)
+        # Tiny numbers beside ordinary ones read better as zeros than with exponents.
+        ordinary = array.dtype.kind == "f" and bool((abs(array) > 0.01).any())
+        with np.printoptions(4, _SHOWN_IN_FULL, edgeitems=2, linewidth=96, suppress=ordinary):
+            text = np.array2string(array)
         if array.size <= _SHOWN_IN_FULL or array.ndim <= 2:
             yield from filter(None, text.split("\n"))
         if array.size > _SHOWN_IN_FULL and array.dtype.kind in "biuf":

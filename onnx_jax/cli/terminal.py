@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from onnx_jax.errors import Error
+from onnx_jax.errors import DynamicShapeError, Error
 from onnx_jax.explore.text import printable
 
 
@@ -52,5 +52,8 @@ def reporting_mistakes() -> Iterator[None]:
     try:
         yield
     except (Error, OSError, MemoryError) as error:
-        show("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]), "red", aside=True)
+        notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK" not in note]
+        if isinstance(error, DynamicShapeError):
+            notes.append("In this command, bind is --bind and outputs= is --value.")
+        show("\n".join([f"Error: {error}", *notes]), "red", aside=True)
         raise typer.Exit(1) from None

@@ -19,7 +19,9 @@ def session(
     try:
         import onnxruntime
     except ImportError as error:
-        raise UnsupportedError("this needs `pip install onnxruntime`.") from error
+        raise UnsupportedError(
+            "comparing with ONNX Runtime needs `pip install onnxruntime`."
+        ) from error
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # Its errors come as exceptions too.
