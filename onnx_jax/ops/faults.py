@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -85,11 +86,23 @@ def invalidated(x: Array, faulty: Array) -> Array:
     if jnp.issubdtype(x.dtype, jnp.inexact):
         data = lax.stop_gradient(x)
         hidden = lax.platform_dependent(faulty, data, cpu=_hidden_if_asked, default=_hidden)
-        return jnp.where(hidden, np.array(np.nan).astype(x.dtype), x)
+        return _spoiled(x, hidden, faulty)
     if x.dtype == bool:
         return x & ~faulty
     bounds = jnp.iinfo(x.dtype)
     return jnp.where(faulty, np.array(bounds.min or bounds.max, x.dtype), x)
+
+
+@jax.custom_jvp
+def _spoiled(x: Array, hidden: Array, faulty: Array) -> Array:
+    return jnp.where(hidden, np.array(np.nan).astype(x.dtype), x)
+
+
+@_spoiled.defjvp
+def _spoiled_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """`jax.grad` drops the value, so the derivative has to show the fault too."""
+    x, _, faulty = primals
+    return _spoiled(*primals), tangents[0] * jnp.where(faulty, np.nan, 1).astype(x.dtype)
 
 
 def _hidden(faulty: Array, x: Array) -> Array:

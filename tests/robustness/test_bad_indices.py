@@ -52,7 +52,8 @@ def test_under_grad(name):
         step(model.params, BAD)
     loss, gradients = jax.jit(step)(model.params, GOOD)
     assert np.isfinite(loss) and np.isfinite(gradients["table"]).all()
-    assert np.isnan(jax.jit(step)(model.params, BAD)[0])
+    loss, gradients = jax.jit(step)(model.params, BAD)
+    assert np.isnan(loss) and np.isnan(gradients["table"]).any()
 
 
 def test_below_the_range_and_beyond_32_bits():
