@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 
 def split_bits(words: Array, bits: int, count: int | None = None) -> Array:
@@ -18,9 +19,9 @@ def unpack_bits(words: Array, bits: int) -> Array:
     return merge_last(split_bits(words, bits))
 
 
-def join_bits(fields: Array, bits: int, dtype: type) -> Array:
+def join_bits(fields: Array, bits: int, dtype: DTypeLike) -> Array:
     """One word from the fields along the last axis."""
-    shifts = np.arange(0, fields.shape[-1] * bits, bits, dtype=dtype)
+    shifts = np.arange(0, fields.shape[-1] * bits, bits).astype(dtype)
     return (fields.astype(dtype) << shifts).sum(-1, dtype)
 
 

@@ -26,7 +26,7 @@ def with_surrogate(
     settled = [None if isinstance(x, jax.Array) else x for x in leaves]
 
     def filled(arrays: dict[int, Array]) -> Any:
-        return structure.unflatten(arrays.get(at, x) for at, x in enumerate(settled))
+        return jax.tree.unflatten(structure, [arrays.get(at, x) for at, x in enumerate(settled)])
 
     @jax.custom_jvp
     def attach(value: Array, floats: dict[int, Array], integers: dict[int, Array]) -> Array:

@@ -1,5 +1,7 @@
 """The operators of recurrent language models, whose state has a fixed size."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -52,7 +54,7 @@ def linear_attention(
     kept = None if decay is None else jnp.exp(split_heads(widened(decay), heads))
     rate = None if beta is None else split_heads(widened(beta), beta.shape[-1])
 
-    def step(state: Array, token: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array | None]]:
+    def step(state: Array, token: Any) -> tuple[Array, Any]:
         q, k, v, kept, rate = token
         if kept is not None:
             state = state * kept[..., None]

@@ -77,7 +77,8 @@ def fake_quantize(
     The derivative is that of the same formula with no rounding: straight through inside the
     quantised type's range, and zero outside.
     """
-    first, second = (dict(each, channel_axis=channel_axis) for each in (there, back))
+    first: dict[str, Any] = dict(there, channel_axis=channel_axis)
+    second: dict[str, Any] = dict(back, channel_axis=channel_axis)
 
     def exact(x: Array, scale: Array, zero: Tensor, *back_grid: Tensor) -> Array:
         return dequantize(quantize(x, scale, zero, **first), *back_grid, **second)
@@ -160,7 +161,7 @@ def _divide(x: Array, divisor: Tensor) -> Array:
 
 
 def _spread(
-    values: Tensor, x: Array, axis: int = 1, block_size: int = 0, channel_axis: int = 1
+    values: Tensor, *, x: Array, axis: int = 1, block_size: int = 0, channel_axis: int = 1
 ) -> Tensor:
     """Scales or zero points (for the tensor, an axis, or blocks), shaped to broadcast against x."""
     if values is None or (values.size == 1 and not block_size):

@@ -117,6 +117,13 @@ def test_matmul_n_bits(rows, variant):
     assert_jit_matches_onnx_runtime(*n_bits(rows, *variant), atol=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 5])
+def test_matmul_n_bits_with_a_matrix_as_wide_as_a_vocabulary(rows):
+    inputs = [normal(rows, 256), codes(40_000, 4, 32), scales(40_000, 4), codes(40_000, 2)]
+    model = microsoft("MatMulNBits", inputs, K=256, N=40_000, block_size=64)
+    assert_matches_onnx_runtime(*model, atol=1e-4)
+
+
 def test_matmul_n_bits_with_reordered_groups():
     """With g_idx, ONNX Runtime 1.32 ignores packed zero points, so these are floats."""
     groups = np.random.default_rng(0).permutation(64).astype(np.int32) // 32

@@ -51,7 +51,7 @@ def leaky_relu(*inputs: Tensor, alpha: float = 0.01) -> Array:
 
 @microsoft_op("QLinearWhere", elementwise=True)
 def where(condition: Array, *inputs: Tensor) -> Array:
-    return _binary(partial(jnp.where, condition), *inputs)
+    return _binary(lambda x, y: jnp.where(condition, x, y), *inputs)
 
 
 @microsoft_op("QLinearSoftmax")
