@@ -73,7 +73,7 @@ def _by_tiles(rows: Array, matrix: Blocks) -> Array:
     outputs = matrix.words.shape[-1]
     width = min(outputs, _TILE_WIDTH)
 
-    def add_tile(y: Array, start: Array) -> tuple[Array, None]:
+    def add_tile(y: Array, start: Any) -> tuple[Array, None]:
         def cut(x: Any) -> Any:
             return jax.lax.dynamic_slice_in_dim(x, start, width, -1) if np.ndim(x) else x
 

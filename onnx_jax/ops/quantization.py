@@ -84,10 +84,12 @@ def fake_quantize(
         return dequantize(quantize(x, scale, zero, **first), *back_grid, **second)
 
     def unrounded(x: Array, scale: Array, zero: Tensor, *back_grid: Tensor) -> Array:
-        layout = {key: first[key] for key in first.keys() & {"axis", "block_size", "channel_axis"}}
-        spread, codes = partial(_spread, x=x, **layout), quantize(x, scale, zero, **first)
-        steps = _float32(x) / _float32(spread(scale))
-        shift = 0 if zero is None else _float32(spread(zero))
+        layout: dict[str, Any] = {
+            key: first[key] for key in first.keys() & {"axis", "block_size", "channel_axis"}
+        }
+        codes = quantize(x, scale, zero, **first)
+        steps = _float32(x) / _float32(_spread(scale, x=x, **layout))
+        shift = 0 if zero is None else _float32(_spread(zero, x=x, **layout))
         low, high = _bounds(codes.dtype)
         inside = (jnp.rint(steps) + shift >= low) & (jnp.rint(steps) + shift <= high)
         moving = jnp.where(inside, steps, 0)
