@@ -103,7 +103,7 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
             for position, each in enumerate(schema.inputs)
             if each.option != _OPTION.Optional
         },
-        attribute_types={name: each.type.value for name, each in attributes.items()},
+        attribute_types={name: int(each.type) for name, each in attributes.items()},  # type: ignore[call-overload]
         # BatchNormalization-1 requires `consumed_inputs`, which has no effect.
         required_attributes=frozenset(name for name, each in attributes.items() if each.required)
         - {"consumed_inputs"},

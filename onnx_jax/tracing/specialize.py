@@ -21,7 +21,16 @@ from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
 from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, stays_on_host
 from onnx_jax.rewrites.selections import Selections
-from onnx_jax.specs import HOST, Known, SequenceSpec, StaticGraph, TensorSpec, is_small, spec_of
+from onnx_jax.specs import (
+    HOST,
+    HostSpec,
+    Known,
+    SequenceSpec,
+    StaticGraph,
+    TensorSpec,
+    is_small,
+    spec_of,
+)
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.sizes import fold_sizes, not_foldable
 
@@ -249,6 +258,8 @@ class _Specializer:
         self.set_constant(name, np.asarray(values[name]))
 
     def demand(self, node: Node, name: str, at_least: int | None = None) -> None:
+        if not isinstance(self.graph.specs[name], TensorSpec | HostSpec):
+            raise NodeError(f"{node.label}: {name!r} must be a tensor, not a sequence or nothing.")
         if name in self.computable:
             self.make_known(name)
             self.pending.append(node)

@@ -105,6 +105,12 @@ def test_strings_for_an_operator_of_numbers():
         model(["a"])
 
 
+def test_a_sequence_for_a_shape():
+    model = parse("g (int64[1] x) => (y) { sizes = SequenceConstruct(x) y = Reshape(x, sizes) }")
+    with pytest.raises(ModelError, match="'sizes' must be a tensor"):
+        onnx_jax.load(model)([1])
+
+
 def test_an_initializer_given_twice():
     model = layer()
     model.graph.initializer.append(model.graph.initializer[0])
