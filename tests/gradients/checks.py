@@ -3,8 +3,30 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 
+FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 STEP = 1e-6
+
+
+def widen(message):
+    """Turns each float32 that a part of a model declares, stores or asks for into float64."""
+    if isinstance(message, onnx.TensorProto) and message.data_type == FLOAT:
+        wide = onnx.numpy_helper.to_array(message).astype(float)
+        message.CopyFrom(onnx.numpy_helper.from_array(wide, message.name))
+    elif isinstance(message, onnx.TypeProto.Tensor) and message.elem_type == FLOAT:
+        message.elem_type = DOUBLE
+    elif isinstance(message, onnx.NodeProto):
+        schema = onnx.defs.get_schema(message.op_type, domain=message.domain)
+        if "stash_type" in schema.attributes and "stash_type" not in str(message):
+            message.attribute.append(onnx.helper.make_attribute("stash_type", FLOAT))
+        for attribute in message.attribute:
+            if attribute.name in ("to", "stash_type", "softmax_precision") and attribute.i == FLOAT:
+                attribute.i = DOUBLE
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in value if field.is_repeated else [value]:
+                widen(part)
 
 
 def quickly(function):

@@ -7,19 +7,17 @@ import copy
 
 import jax
 import numpy as np
-import onnx
 import pytest
 
 import onnx_jax
 from onnx_jax import calls
 from onnx_jax.ops.registry import REGISTRY
-from tests.gradients.checks import assert_differentiable
+from tests.gradients.checks import assert_differentiable, widen
 from tests.gradients.other_cases import EXCEPTIONS, OTHER_CASES
 from tests.standard.abilities import NO_GRADIENT, has_gradient
 from tests.standard.cases import CASES, by_operator, first_data_set, with_initializers
 from tests.standard.known_inputs import must_be_known
 
-FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
 SAMPLE = ["Attention", "Conv", "GridSample", "LayerNormalization", "LSTM", "MaxPool", "Resize"]
 IN_STAGES = {"Compress", "Unique"}
 IN_FLOAT32 = {"DequantizeLinear", "GatherBlockQuantized", "MatMulNBits", "QAttention"} | {
@@ -59,26 +57,6 @@ TABLE = {
     for operator, names in by_operator().items()
     if operator not in NO_GRADIENT and (usable := varied(names))
 }
-
-
-def widen(message):
-    """Turns each float32 that a part of a model declares, stores or asks for into float64."""
-    if isinstance(message, onnx.TensorProto) and message.data_type == FLOAT:
-        wide = onnx.numpy_helper.to_array(message).astype(float)
-        message.CopyFrom(onnx.numpy_helper.from_array(wide, message.name))
-    elif isinstance(message, onnx.TypeProto.Tensor) and message.elem_type == FLOAT:
-        message.elem_type = DOUBLE
-    elif isinstance(message, onnx.NodeProto):
-        schema = onnx.defs.get_schema(message.op_type, domain=message.domain)
-        if "stash_type" in schema.attributes and "stash_type" not in str(message):
-            message.attribute.append(onnx.helper.make_attribute("stash_type", FLOAT))
-        for attribute in message.attribute:
-            if attribute.name in ("to", "stash_type", "softmax_precision") and attribute.i == FLOAT:
-                attribute.i = DOUBLE
-    for field, value in message.ListFields():
-        if field.message_type:
-            for part in value if field.is_repeated else [value]:
-                widen(part)
 
 
 def nudged(tree):

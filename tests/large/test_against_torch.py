@@ -2,11 +2,13 @@
 
 import jax
 import numpy as np
+import onnx
 import optax
 import pytest
 
 import onnx_jax
 from models.zoo import ZOO
+from tests.gradients.checks import widen
 from tests.helpers import normal
 
 pytestmark = pytest.mark.large
@@ -34,28 +36,39 @@ def counterpart(name, weight, parameters):
 
 @pytest.mark.parametrize("optimize", [True, False])
 @pytest.mark.parametrize("name", ["resnet50_bn", "minilm"])
-def test_gradients(torch, name, optimize):
+def test_weight_gradients(torch, name, optimize):
     entry = ZOO[name]
     model, network = onnx_jax.load(entry.fetch(), optimize=optimize), entry.network()
+    for layer in network.modules():
+        layer.padding_idx = None  # Torch hides the gradient of this row of an embedding.
     inputs = entry.inputs(2, 20)
-    tensors = {n: torch.tensor(x, requires_grad=x.dtype.kind == "f") for n, x in inputs.items()}
-    [output] = network(*tensors.values())
+    [output] = network(*map(torch.tensor, inputs.values()))
     cotangent = normal(*output.shape)
     output.backward(torch.tensor(cotangent))
 
-    def loss(params, floats):
-        return (model.apply(params, inputs | floats) * cotangent).sum()
-
-    floats = {n: inputs[n] for n, tensor in tensors.items() if tensor.requires_grad}
-    by_weight, by_input = jax.jit(jax.grad(loss, (0, 1)))(model.params, floats)
+    loss = jax.jit(jax.grad(lambda params, inputs: (model.apply(params, inputs) * cotangent).sum()))
+    gradients = loss(model.params, inputs)
     parameters = {n: p for n, p in network.named_parameters() if p.grad is not None}
-    assert len(by_weight) == len(parameters)
+    assert len(gradients) == len(parameters)
     expected = {n: counterpart(n, weight, parameters) for n, weight in model.params.items()}
     largest = max(np.abs(x).max() for x in expected.values())
-    for n, gradient in by_weight.items():
+    for n, gradient in gradients.items():
         assert_close(gradient, expected[n], largest)
-    for n, gradient in by_input.items():
-        assert_close(gradient, tensors[n].grad)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_input_gradient(torch, optimize):
+    """In float64. In float32, rounding flips a few of the millions of Relus, and PyTorch's own
+    gradient is then off by up to 1e-2 of the largest value in the patch of pixels below each."""
+    entry, cotangent = ZOO["resnet50_bn"], normal(1, 1000, dtype=float)
+    widen(proto := onnx.load(entry.fetch()))
+    model = onnx_jax.load(proto, optimize=optimize)
+    image = entry.inputs()["pixel_values"].astype(float)
+    tensor = torch.tensor(image, requires_grad=True)
+    entry.network().double()(tensor)[0].backward(torch.tensor(cotangent))
+    with jax.enable_x64(True):
+        gradient = jax.jit(jax.grad(lambda x, model: (model(x) * cotangent).sum()))(image, model)
+    assert_close(gradient, tensor.grad)
 
 
 def small_network(torch):

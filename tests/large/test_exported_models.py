@@ -22,7 +22,7 @@ def test_lowers_for_every_platform_and_runs(name):
     entry, fixed = ZOO[name], {"sr": 16_000} if name == "silero" else {}
     model = onnx_jax.load(entry.fetch()).bind(fixed)
     # Silero's branches on its own sizes only fit together for one length of window.
-    specs = ["batch, 576"] if name == "silero" else []
+    specs = ["batch, 576", "2, batch, 128"] if name == "silero" else []
     exported = model.export(*specs, platforms=["cpu", "cuda", "tpu"])
     exported = jax.export.deserialize(exported.serialize())
     session = onnxruntime.InferenceSession(entry.path)
