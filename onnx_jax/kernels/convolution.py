@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from onnx_jax.kernels.depthwise import depthwise
 from onnx_jax.kernels.products import contract, einsum, matmul
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -26,9 +27,10 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
     if taps == 1 and groups == 1:
-        return _by_patches(x, filters, window, groups)
+        [(_, seen)] = window.taps(x)
+        return _pointwise(seen, filters.reshape(filters.shape[-2:]))
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
-        return _depthwise(x, filters, window)
+        return depthwise(x, filters, window)
     if groups == 1 and _suits_blocks(x, window):
         return convolve(*_in_blocks(x, filters, window))
     if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
@@ -61,8 +63,8 @@ def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
 def _suits_blocks(x: Array, window: Window) -> bool:
     if max(window.strides) == 1 or max(window.dilations) > 1:
         return False
-    # An image's three channels leave most of a GPU's matrix unit idle.
-    return window.kernel == window.strides or (x.shape[-1] <= 4 and target().platform == "gpu")
+    # An image's three channels leave most of a vector or a matrix unit idle.
+    return window.kernel == window.strides or x.shape[-1] <= 4
 
 
 def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:
@@ -80,11 +82,26 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
         array = array.reshape(first, *itertools.chain(*zip(counts, strides)), last)
         array = array.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
         array = array.reshape(first, *counts, math.prod(strides) * last)
-        return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, -array.shape[-1] % 8)])
+        spare = -array.shape[-1] % 8 if target().platform == "gpu" else 0
+        return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, spare)])
 
     x = blocked(x, counts, [low for low, _ in window.padding])
     filters = jnp.moveaxis(blocked(jnp.moveaxis(filters, -1, 0), kernel, [0] * rank), 0, -1)
     return x, filters, Window(kernel, (1,) * rank, (1,) * rank, ((0, 0),) * rank)
+
+
+def _pointwise(x: Array, filters: Array) -> Array:
+    inputs, outputs = filters.shape
+    rows = math.prod(x.shape[:-1])
+    is_small = isinstance(rows, int) and rows <= 256 and filters.size < 2**19
+    if target().platform == "cpu" and is_small and inputs >= 2 * outputs and inputs % 64 == 0:
+        # XLA gives such a narrow product to one core, but shares out a batch of products.
+        parts = matmul(
+            x.reshape(-1, 4, inputs // 4).swapaxes(0, 1), filters.reshape(4, -1, outputs)
+        )
+        first, *others = lax.optimization_barrier(parts)
+        return sum(others, first).reshape(*x.shape[:-1], outputs)
+    return matmul(x, filters)
 
 
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
@@ -98,19 +115,8 @@ def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     return y.swapaxes(0, 1).reshape(*seen[0].shape[:-1], filters.shape[-1])
 
 
-def _depthwise(x: Array, filters: Array, window: Window) -> Array:
-    """Shifted multiply-adds, which XLA fuses into one loop. Its own kernel is 50 times slower."""
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    if (multiplier := filters.shape[-1] // x.shape[-1]) > 1:
-        x = jnp.repeat(x, multiplier, -1)
-    first, *others = (
-        seen.astype(wide) * filters[tap][0].astype(wide) for tap, seen in window.taps(x)
-    )
-    return sum(others, first).astype(x.dtype)
-
-
 def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    """XLA's fast convolution on CPU only takes two dimensions, and no output larger than the input."""
+    """XLA's fast convolution on CPU takes two dimensions, and no output larger than the input."""
     sizes = x.shape[1:-1]
     if len(sizes) == 1:
         lifted = Window(*((one, *axis) for one, axis in zip((1, 1, 1, (0, 0)), window)))

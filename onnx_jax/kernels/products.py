@@ -20,24 +20,30 @@ def unprepared(weight: Array) -> Array:
 def contract(product: Callable[..., Array], *operands: Array) -> Array:
     """Calls a JAX function that takes `precision` and `preferred_element_type`."""
     dtype = operands[0].dtype
-    platform, precision = target()
+    precision = target().precision
     if dtype == jnp.float32 and precision == "bfloat16":
         rounded = (operand.astype(jnp.bfloat16) for operand in operands)
         return product(*rounded, precision=lax.Precision.DEFAULT, preferred_element_type=dtype)
     if dtype == jnp.float32 and precision == "tensorfloat32":
         return product(*operands, precision=lax.Precision.HIGH)
-    if dtype == jnp.float16 and platform == "cpu":
-        # Processors have no float16 product, and XLA's stand-in is slow.
-        return product(*(operand.astype(jnp.float32) for operand in operands)).astype(dtype)
     return product(*operands)
 
 
 def matmul(a: Array, b: Array) -> Array:
-    if target().platform == "cpu" and all(size == 1 for size in a.shape[:-1]):
-        # The default is exact on a CPU, and asking for more loses XLA's kernel for one row.
-        return contract(partial(jnp.matmul, precision=lax.Precision.DEFAULT), a, b)
-    return contract(jnp.matmul, a, b)
+    return _dot(jnp.matmul, a, b)
 
 
 def einsum(equation: str, *operands: Array) -> Array:
-    return contract(partial(jnp.einsum, equation), *operands)
+    return _dot(partial(jnp.einsum, equation), *operands)
+
+
+def _dot(product: Callable[..., Array], *operands: Array) -> Array:
+    dtype = operands[0].dtype
+    platform, precision = target()
+    exact = dtype == jnp.float32 and precision != "bfloat16"
+    if platform == "cpu" and (exact or dtype == jnp.float16):
+        # As exact as the "highest" precision, which makes a product of one row 8 times slower.
+        # Processors have no float16 product, and XLA's stand-in is slow.
+        wide = (operand.astype(jnp.float32) for operand in operands)
+        return product(*wide, precision=lax.DotAlgorithmPreset.F32_F32_F32).astype(dtype)
+    return contract(product, *operands)

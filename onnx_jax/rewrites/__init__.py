@@ -11,6 +11,7 @@ from onnx_jax.rewrites.bfloat16 import keep_bfloat16
 from onnx_jax.rewrites.channels_last import move_channels_last
 from onnx_jax.rewrites.dynamic_range import skip_known_minimum
 from onnx_jax.rewrites.editor import Editor
+from onnx_jax.rewrites.fences import add_fences
 from onnx_jax.rewrites.gelu import fuse_gelu
 from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
@@ -37,4 +38,6 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(move_channels_last)
     if target().precision == "bfloat16":
         keep_bfloat16(editor)
+    if target().platform == "cpu":
+        add_fences(editor)
     return editor.graph
