@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
 from onnx_jax.kernels.products import contract, einsum, matmul
+from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 from onnx_jax.kernels.winograd import TILE, winograd
@@ -47,7 +48,11 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         return _by_patches(x, filters, window, groups)
     # Neither of these is fast in 16 bits.
     wide = [each.astype(jnp.promote_types(x.dtype, jnp.float32)) for each in (x, filters)]
-    y = winograd(*wide, window) if by_winograd else _planar(*wide, window, groups)
+    if by_winograd:
+        return winograd(*wide, window).astype(x.dtype)
+    direct, patches = (partial(f, window=window, groups=groups) for f in (_planar, _by_patches))
+    # The convolutions that XLA derives for a gradient miss its fast path, by 50 times in a loop.
+    y = with_surrogate(direct, patches, *wide) if taps <= _MOST_TAPS else direct(*wide)
     return y.astype(x.dtype)
 
 

@@ -36,7 +36,7 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     if target().platform == "gpu":
         merge_sibling_products(editor)
     editor.apply(move_channels_last)
-    if target().precision == "bfloat16":
+    if target().precision == "bfloat16" and target().platform != "cpu":
         keep_bfloat16(editor)
     if target().platform == "cpu":
         add_fences(editor)

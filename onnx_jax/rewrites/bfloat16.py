@@ -1,7 +1,8 @@
 """With `precision="bfloat16"`, keeps a product's result in bfloat16 on its way to the next product.
 
 That halves the memory traffic between products, and lets a GPU fuse a bias and an activation into
-them. As with channels-last, each changed node leaves behind a Cast back for other readers.
+them. (A CPU only loses by it, as it converts to float32 for all else.)
+As with channels-last, each changed node leaves behind a Cast back for other readers.
 """
 
 from dataclasses import replace
@@ -11,9 +12,7 @@ import jax.numpy as jnp
 from onnx import TensorProto
 
 from onnx_jax.graph import Node
-from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
-from onnx_jax.ops.values import widened
 from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import Editor, kind
 
@@ -58,7 +57,7 @@ def keep_bfloat16(editor: Editor) -> None:
 
 def rough_gelu(x: jax.Array) -> jax.Array:
     """The tanh form differs by less than bfloat16 rounds, and cuBLAS has it as an epilogue."""
-    return jax.nn.gelu(x if target().platform == "gpu" else widened(x)).astype(x.dtype)
+    return jax.nn.gelu(x)
 
 
 _ROUGH_GELU = Operator(rough_gelu)

@@ -1,4 +1,4 @@
-"""Finds the small value behind a broadcast one, such as the padding mask behind an attention bias."""
+"""Finds the small value behind a broadcast one, such as the mask behind an attention bias."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ def unbroadcast(editor: Editor, name: str, depth: int = _DEEPEST) -> str:
         return name
     if kind(node) == "Expand":
         return unbroadcast(editor, node.inputs[0], depth - 1)
-    if not (node.operator.elementwise and len(node.outputs) == 1):
+    if not (node.operator.elementwise and len(node.outputs) == 1) or node.operator.random:
         return name
     inputs = tuple(each and unbroadcast(editor, each, depth - 1) for each in node.inputs)
     smaller = editor.fresh_name()

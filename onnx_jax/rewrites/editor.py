@@ -114,17 +114,17 @@ class Editor:
             assert graph.specs.setdefault(name, result.spec) == result.spec, f"{node.label} changed"
             if self.is_fixed(*node.inputs) and not node.operator.random:
                 graph.fixed.add(name)
-        output = node.outputs[0]
-        folds = node.operator.folds and all(name in graph.known for name in node.reads)
-        if (
-            folds
-            and len(node.outputs) == 1
-            and is_small(self.spec(output).shape, limits.KNOWN_SIZE)
-        ):
-            if not any(graph.known[name].dtype == object for name in node.reads):
-                value = call(node, graph.known, traced=False)[output]
-                self._set_known(output, np.asarray(value, self.spec(output).dtype))
+        if self._can_fold(node):
+            [(output, value)] = call(node, graph.known, traced=False).items()
+            self._set_known(output, np.asarray(value, self.spec(output).dtype))
         self._append(node)
+
+    def _can_fold(self, node: Node) -> bool:
+        inputs = (self.graph.known.get(name) for name in node.reads)
+        plain = all(x is not None and x.dtype != object for x in inputs)
+        if not (plain and node.operator.folds and len(node.outputs) == 1):
+            return False
+        return is_small(self.spec(node.outputs[0]).shape, limits.KNOWN_SIZE)
 
     def _append(self, node: Node) -> None:
         self._nodes.append(node)

@@ -154,7 +154,7 @@ class Selections:
         )
 
     def _mask(self, name: str) -> Mask:
-        """Sees through reshapes and through an Expand of trailing axes, so that equal masks match."""
+        """Sees through reshapes and an Expand of trailing axes, so that equal masks match."""
         repeats = 1
         while (node := self._producers.get(name)) and kind(node) in (
             "Reshape",

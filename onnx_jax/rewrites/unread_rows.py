@@ -91,7 +91,7 @@ def _rows_behind(editor: Editor, node: Node, row: Row) -> list[Row | None] | Non
         axis = row.axis - len(shape) + len(sizes)
         return Row(axis, row.at) if axis >= 0 and sizes[axis] != 1 else None
 
-    if node.operator.elementwise:
+    if node.operator.elementwise and not node.operator.random:
         return [broadcast(position) for position in range(len(specs))]
     if node.operator is ATTENTION and row.axis == len(shape) - 2:
         return [row, None, None, broadcast(3)]

@@ -10,10 +10,11 @@ from typing import Any
 
 import jax
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Node
-from onnx_jax.kernels.target import target
+from onnx_jax.kernels.target import target, tracing_for
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.editor import kind
 from onnx_jax.rewrites.fences import FENCE
@@ -73,6 +74,8 @@ def _is_per_sample(node: Node, graph: StaticGraph, batch: int) -> bool:
     result = graph.specs.get(node.outputs[0])
     if len(node.outputs) > 1 or not isinstance(result, TensorSpec) or result.shape[:1] != (batch,):
         return False
+    if node.operator.random:
+        return False
     if node.operator.elementwise or kind(node) == "Concat":
         shapes = ((name in graph.fixed, graph.specs[name].shape) for name in node.reads)
         spans = (
@@ -99,10 +102,27 @@ def _mapped(
         return [values[name] for name in part.outputs]
 
     # What the kernels compute from weights is done outside the loop, where `prepare` finds it.
-    slices = x.reshape(-1, rows, *x.shape[1:])
-    trace = Trace(jax.make_jaxpr(run)(slices[0], *weights))
+    trace = Trace(jax.make_jaxpr(run)(x[:rows], *weights))
     data, *stored = trace.jaxpr.invars[-1 - len(weights) :]
     ready = list(trace.preparable(dict(zip(stored, names[1:])), Recipes()))
-    prepared = trace.function(stored, ready)(*weights)
-    step = partial(trace.function([*ready, data], trace.jaxpr.outvars), *prepared)
-    return tuple(y.reshape(-1, *y.shape[2:]) for y in lax.map(step, slices))
+    step = trace.function([*ready, data], trace.jaxpr.outvars)
+    traced_for = target()
+
+    @jax.custom_jvp
+    def sliced(x: Array, weights: Any, prepared: Any) -> list[Array]:
+        results = lax.map(partial(step, *prepared), x.reshape(-1, rows, *x.shape[1:]))
+        return [y.reshape(-1, *y.shape[2:]) for y in results]
+
+    @partial(sliced.defjvp, symbolic_zeros=True)
+    def whole_batch(primals: Any, tangents: Any) -> Any:
+        """A gradient keeps every value anyway, and XLA's loops are slow at it."""
+        arguments, changes = [primals[0], *primals[1]], [tangents[0], *tangents[1]]
+        moving = {at: t for at, t in enumerate(changes) if type(t) is not SymbolicZero}
+
+        def run_on(moved: dict[int, Array]) -> list[Array]:
+            return run(*(moved.get(at, x) for at, x in enumerate(arguments)))
+
+        with tracing_for(traced_for):
+            return jax.jvp(run_on, ({at: arguments[at] for at in moving},), (moving,))
+
+    return tuple(sliced(x, weights, trace.function(stored, ready)(*weights)))

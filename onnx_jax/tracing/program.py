@@ -149,7 +149,7 @@ class Program:
             if missing := [var for var, array in ready.items() if array is None]:
                 for var, array in zip(missing, self._prepare(weights, missing)):
                     ready[var] = weights.by_recipe[self._preparable[var]] = array
-            prepared = weights.by_program[self] = [array for array in ready.values()]  # type: ignore[misc]
+            prepared = weights.by_program[self] = list(ready.values())  # type: ignore[arg-type]
         return prepared
 
     def _prepare(self, weights: Weights, wanted: Sequence[Var]) -> list[jax.Array]:
