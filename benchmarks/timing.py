@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
-ROUNDS = 4
+ROUNDS = 6
 # Thread pools spin for a while after their last task, and would slow whoever runs next.
 SETTLING_SECONDS = 0.1
 

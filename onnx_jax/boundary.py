@@ -32,7 +32,7 @@ def with_boundary(graph: Graph, inputs: Mapping[str, ValueInfo], *, narrow: bool
 
 
 def as_held(x: jax.Array) -> jax.Array:
-    """With x64 off, `vmap` holds a NumPy array of 64 bits but gives it a type of 32. Undoes that."""
+    """With x64 off, `vmap` holds a NumPy array of 64 bits but types it as 32. Undoes that."""
     held: Any = x
     while isinstance(held, jax.core.Tracer):
         held = getattr(held, "val", None)
@@ -73,7 +73,7 @@ def _cast(x: Tensor, dtype: np.dtype, message: str, *, marked: bool) -> Tensor:
         return result
     fits = (result.astype(x.dtype) == x) & ((result < 0) == (x < 0))
     require(fits, x, message, marked=marked)
-    lowest = np.array(0 if dtype == bool else jnp.iinfo(dtype).min, dtype)
+    lowest = np.array(0 if dtype == np.bool else jnp.iinfo(dtype).min, dtype)
     return namespace(x).where(fits, result, lowest)
 
 

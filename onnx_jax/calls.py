@@ -22,7 +22,7 @@ def call(
 ) -> dict[str, Any]:
     """The node's outputs by name. If `traced`, known inputs become JAX arrays where they must."""
     operator = node.operator
-    inputs = [values[name] if name else None for name in node.inputs]
+    inputs: list[Any] = [values[name] if name else None for name in node.inputs]
     if not traced and any(map(is_text, inputs)):  # Inference never sees a node on strings.
         _check_types(node, [TensorSpec(x.shape, x.dtype) if is_known(x) else None for x in inputs])
     keywords = dict(node.attributes)

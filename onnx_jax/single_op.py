@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from onnx_jax.errors import UnsupportedError, suggestion
-from onnx_jax.files.single_node import single_node_model
 from onnx_jax.files.schemas import find_schema, newest_opset
+from onnx_jax.files.single_node import single_node_model
 from onnx_jax.loading import load
 from onnx_jax.model import Model
 from onnx_jax.ops.registry import REGISTRY, find

@@ -59,7 +59,7 @@ def placeholder(spec: Spec) -> Any:
     return spec and jax.ShapeDtypeStruct(*spec)
 
 
-def is_small(shape: tuple[int, ...], limit: int) -> bool:
+def is_small(shape: tuple[int, ...], limit: float) -> bool:
     return not any(map(jax.export.is_symbolic_dim, shape)) and np.prod(shape, dtype=float) <= limit
 
 

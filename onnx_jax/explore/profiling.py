@@ -18,6 +18,7 @@ from onnx_jax.explore.timeline import instruction_times, origins
 from onnx_jax.graph import Node
 from onnx_jax.ops import faults
 from onnx_jax.tracing.program import Program, Randomness
+from onnx_jax.tracing.runner import Runner
 from onnx_jax.tracing.stages import Stage
 from onnx_jax.tracing.weights import Weights
 
@@ -89,7 +90,10 @@ def profile(
     if any(isinstance(each, jax.core.Tracer) for each in arguments):
         raise InputError("profile times a real call, so it can't run under a transformation.")
     plan, values = blueprint.begin(weights, positional, named)
-    runner, randomness = blueprint.runner, (as_key(rng), ())
+    whole = median_time(partial(blueprint.run, weights, positional, named, rng))
+    # XLA's profiler shows a loop as one step, so the nodes are timed on the whole batch.
+    runner = Runner(blueprint.options.precision, blueprint.options.optimize, slice_batches=False)
+    weights, randomness = Weights(weights.arrays), (as_key(rng), ())
     runner.run(plan, values, weights, randomness)  # Now every stage's inputs are among `values`.
     nodes = {scope_name(node): node for node in blueprint.graph.walk()}
 
@@ -109,7 +113,6 @@ def profile(
         seconds[node] += time
         flops[node] += count
     costs = (Cost(*_label(n), seconds[n], flops[n]) for n in seconds if seconds[n] or flops[n])
-    whole = median_time(lambda: blueprint.run(weights, positional, named, rng))
     return Profile(_slowest_first(costs), whole)
 
 

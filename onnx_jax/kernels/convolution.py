@@ -47,13 +47,14 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         # With few positions, packing the filters for XLA's convolution costs more than patches.
         return _by_patches(x, filters, window, groups)
     # Neither of these is fast in 16 bits.
-    wide = [each.astype(jnp.promote_types(x.dtype, jnp.float32)) for each in (x, filters)]
+    dtype, wide = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
+    x, filters = x.astype(wide), filters.astype(wide)
     if by_winograd:
-        return winograd(*wide, window).astype(x.dtype)
+        return winograd(x, filters, window).astype(dtype)
     direct, patches = (partial(f, window=window, groups=groups) for f in (_planar, _by_patches))
     # The convolutions that XLA derives for a gradient miss its fast path, by 50 times in a loop.
-    y = with_surrogate(direct, patches, *wide) if taps <= _MOST_TAPS else direct(*wide)
-    return y.astype(x.dtype)
+    y = with_surrogate(direct, patches, x, filters) if taps <= _MOST_TAPS else direct(x, filters)
+    return y.astype(dtype)
 
 
 def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
@@ -124,13 +125,11 @@ def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """XLA's fast convolution on CPU takes two dimensions, and no output larger than the input."""
     sizes = x.shape[1:-1]
     if len(sizes) == 1:
-        lifted = Window(*((one, *axis) for one, axis in zip((1, 1, 1, (0, 0)), window)))
+        lifted = Window._make((one, *axis) for one, axis in zip((1, 1, 1, (0, 0)), window))
         return _planar(x[:, None], filters[None], lifted, groups)[:, 0]
     if len(sizes) > 2:
-        first, plane = (
-            Window(*(axis[:1] for axis in window)),
-            Window(*(axis[1:] for axis in window)),
-        )
+        first = Window._make(axis[:1] for axis in window)
+        plane = Window._make(axis[1:] for axis in window)
         layers = first.taps(x.reshape(*x.shape[:2], -1))
         y = sum(
             _planar(seen.reshape(-1, *x.shape[2:]), filters[tap], plane, groups)

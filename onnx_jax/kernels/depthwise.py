@@ -1,4 +1,4 @@
-"""Depthwise convolution as shifted multiply-adds in one fused loop. XLA's own is 50 times slower."""
+"""Depthwise convolution as shifted multiply-adds in one loop. XLA's own is 50 times slower."""
 
 from collections.abc import Iterator
 

@@ -42,6 +42,6 @@ def flash_attention(
         bias = jnp.broadcast_to(
             bias, jnp.broadcast_shapes(bias.shape, (1, 1, query.shape[2], key.shape[2]))
         )
-    by_position = (x.swapaxes(1, 2) for x in (query, key, value))
-    y = jax.nn.dot_product_attention(*by_position, bias, scale=scale, implementation="cudnn")
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    y = jax.nn.dot_product_attention(query, key, value, bias, scale=scale, implementation="cudnn")
     return y.swapaxes(1, 2)

@@ -49,10 +49,10 @@ def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
 @op("Pow", since=7, peek=("exponent",), elementwise=True)
 def power(base: Array, exponent: Tensor) -> Array:
     shape = jnp.broadcast_shapes(base.shape, exponent.shape)
-    if is_known(exponent) and exponent.size == 1 and is_float(base):
+    number = float(exponent.item()) if is_known(exponent) and exponent.size == 1 else np.nan
+    if is_float(base) and number.is_integer() and abs(number) <= 16:
         # A whole power is a few products, and has a gradient at negative bases.
-        if (number := float(exponent.item())).is_integer() and abs(number) <= 16:
-            return (base ** int(number)).reshape(shape)
+        return (base ** int(number)).reshape(shape)
     exponent = as_jax(exponent)
     if is_float(base):
         work = jnp.promote_types(base.dtype, exponent.dtype if is_float(exponent) else jnp.float32)

@@ -9,8 +9,8 @@ from jax import Array
 from onnx_jax.errors import ModelError
 from onnx_jax.graph import Graph, Node, needed_for
 from onnx_jax.ops import faults
-from onnx_jax.ops.subgraph import Subgraph, checked
 from onnx_jax.ops.registry import op
+from onnx_jax.ops.subgraph import Subgraph, checked
 
 _DOMAIN = "ai.onnx.preview.training"
 

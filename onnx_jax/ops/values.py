@@ -50,7 +50,7 @@ def static(x: Tensor) -> np.ndarray:
         raise NeedsValue(x) from None
 
 
-def static_size(x: Tensor, *, at_least: int) -> int:
+def static_size(x: Tensor, *, at_least: Any) -> Any:
     """The larger of a one-element `peek` input and `at_least`, or `at_least` where `jit` hides x.
 
     All smaller values share one program. The operator must check that the size is enough.

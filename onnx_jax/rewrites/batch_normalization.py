@@ -67,4 +67,4 @@ def folded_bias(
     return (centred * factor + shift).astype(weight.dtype)
 
 
-_FACTOR, _WEIGHT, _BIAS = map(Operator, (factor, folded_weight, folded_bias))
+_FACTOR, _WEIGHT, _BIAS = Operator(factor), Operator(folded_weight), Operator(folded_bias)

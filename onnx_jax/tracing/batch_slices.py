@@ -96,7 +96,7 @@ def _mapped(
     part: StaticGraph, names: tuple[str, ...], rows: int, x: Array, *weights: Array
 ) -> tuple[Array, ...]:
     def run(*arguments: Any) -> list[Array]:
-        values = part.known | dict(zip(names, arguments))
+        values: dict[str, Any] = part.known | dict(zip(names, arguments))
         for node in part.nodes:
             values |= call(node, values)
         return [values[name] for name in part.outputs]

@@ -10,7 +10,6 @@ from onnx_jax.graph import Graph
 from onnx_jax.ops.values import NeedsHost, NeedsValue, is_known
 from onnx_jax.rewrites import rewrite
 from onnx_jax.specs import Known, StaticGraph, spec_of
-from onnx_jax.tracing.batch_slices import in_batch_slices
 from onnx_jax.tracing.specialize import Cut, specialize
 
 
@@ -25,7 +24,7 @@ class Interpreter:
         return specialize(graph, given, self._run_subgraph, self._optimize)
 
     def optimized(self, graph: StaticGraph) -> StaticGraph:
-        return in_batch_slices(rewrite(graph)) if self._optimize else graph
+        return rewrite(graph) if self._optimize else graph
 
     def run(self, graph: StaticGraph, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Every value of the graph."""

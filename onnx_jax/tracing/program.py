@@ -19,8 +19,8 @@ from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
-from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.doubles import call_in_x64, holds_doubles
+from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
@@ -121,7 +121,7 @@ class Program:
                 # Only the first weights: later ones come from training, and mustn't each compile.
                 self._may_embed = False
                 function, prepared = embed_smallest(self._function(self._preparable), prepared)
-                compiled = jax.jit(function, compiler_options=self._options)
+                compiled: Callable[..., Any] = jax.jit(function, compiler_options=self._options)
             else:
                 compiled = self._compile(prepared=True, outermost=True)
             forward = weights.forwards[self] = partial(compiled, *prepared)

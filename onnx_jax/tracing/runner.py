@@ -26,9 +26,9 @@ from onnx_jax.tracing.weights import Weights
 class Runner:
     """Holds a model's compiled stages, for every set of its weights."""
 
-    def __init__(self, precision: Precision, optimize: bool) -> None:
+    def __init__(self, precision: Precision, optimize: bool, slice_batches: bool = True) -> None:
         self._precision = precision
-        self._stage = lru_cache(limits.CACHED_STAGES)(Planner(optimize).stage)
+        self._stage = lru_cache(limits.CACHED_STAGES)(Planner(optimize, slice_batches).stage)
 
     def run(
         self, plan: Plan, values: dict[str, Any], weights: Weights, randomness: Randomness
@@ -101,7 +101,7 @@ def _executed(program: Program, *arguments: Any) -> tuple[list[Any], Any]:
         if program.waits and is_outermost():
             jax.block_until_ready(results)
         if report is not None and is_outermost():
-            report = np.asarray(report)
+            return results, np.asarray(report)
         return results, report
     except Error:
         raise

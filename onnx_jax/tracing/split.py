@@ -46,8 +46,7 @@ class Trace(Cuttable):
             operands = variables(equation.invars)
             if all(var in numbers for var in operands) and _can_prepare(equation):
                 sources = [
-                    Known(np.asarray(x.val, x.aval.dtype)) if isinstance(x, Literal) else numbers[x]
-                    for x in equation.invars
+                    _literal(x) if isinstance(x, Literal) else numbers[x] for x in equation.invars
                 ]
                 recipe = (equation.primitive, *equation.params.items(), *sources)
                 for position, var in enumerate(equation.outvars):
@@ -58,6 +57,10 @@ class Trace(Cuttable):
                         worthwhile.update(equation.outvars)
         _, used = self.needed(self.jaxpr.outvars, worthwhile)
         return {var: number for var, number in numbers.items() if var in used and var in worthwhile}
+
+
+def _literal(atom: Any) -> Known:
+    return Known(np.asarray(atom.val, atom.aval.dtype))
 
 
 def _can_prepare(equation: JaxprEqn) -> bool:

@@ -13,6 +13,7 @@ from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import Known, StaticGraph, placeholder
+from onnx_jax.tracing.batch_slices import in_batch_slices
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import no_mesh
 from onnx_jax.tracing.program import Program
@@ -49,6 +50,7 @@ class Stage:
 @dataclass(frozen=True, eq=False)
 class Planner:
     optimize: bool
+    slice_batches: bool
     recipes: Recipes = field(default_factory=Recipes)
     programs: WeakValueDictionary[Hashable, Program] = field(default_factory=WeakValueDictionary)
 
@@ -73,7 +75,7 @@ class Planner:
             if cut.graph.nodes:
                 key = (_fingerprint(cut.graph), random, target)
                 program = self.programs.get(key) or Program(
-                    interpreter.optimized(cut.graph),
+                    self._tuned(interpreter.optimized(cut.graph)),
                     interpreter,
                     weights,
                     cut.constants,
@@ -82,6 +84,9 @@ class Planner:
                 )
                 self.programs[key] = program
         return _assemble(program, cut, plan.graph.outputs, weights | cut.constants)
+
+    def _tuned(self, graph: StaticGraph) -> StaticGraph:
+        return in_batch_slices(graph) if self.optimize and self.slice_batches else graph
 
 
 def _assemble(

@@ -6,6 +6,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax.tracing import interpreter
+from onnx_jax.tracing.weights import Weights
 from tests.core.random_graphs import RandomGraph
 from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse
 
@@ -136,3 +137,48 @@ def test_only_the_class_token_goes_through_the_last_layer(rewritten):
     nodes = rewritten(parse(text, opset=12, last=-1, **BLOCK_TENSORS), x=normal(2, 5, 8))
     shapes = {node.op_type: spec.shape for node, spec in nodes.items()}
     assert shapes["attention"] == shapes["MatMul"] == shapes["Gelu"] == (2, 1, 8)
+
+
+def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
+    text = """g (float[N,4,128,128] x, float[N,1,1,1] gain) => (y, r) {
+        a = Conv <pads = [1, 1, 1, 1]> (x, w)
+        r = Relu(a)
+        shifted = Add(r, per_sample)
+        p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (r)
+        mixed = Softmax <axis = 0> (p)
+        scaled = Mul(mixed, gain)
+        total = ReduceMax(shifted)
+        y = Add(scaled, total)
+    }"""
+    proto = parse(text, w=normal(32, 4, 3, 3), per_sample=normal(6, 1, 1, 1))
+    feeds = {"x": normal(6, 4, 128, 128), "gain": normal(6, 1, 1, 1, seed=1)}
+    fast, plain = (onnx_jax.load(proto, optimize=each) for each in (True, False))
+    is_sliced = jax.default_backend() == "cpu" and jax.device_count() == 1
+    assert ("scan" in str(jax.make_jaxpr(fast)(feeds))) == is_sliced
+    assert_close(fast(feeds), onnx_runtime(proto, feeds))
+
+    def gradient(model):
+        return jax.grad(lambda params: (model.apply(params, feeds)[0] ** 2).mean())(model.params)
+
+    assert_close(gradient(fast), gradient(plain))
+
+
+def test_bfloat16_between_products_stays_near_float32(monkeypatch):
+    monkeypatch.setattr(Weights, "platform", "gpu")  # Its rewrites and kernels run anywhere.
+    heads = "p = MatMul(out, w) q = MatMul(out, v) y = Add(p, q)"
+    text = f"g (float[2,5,8] x) => (y) {{ {BLOCK} {heads} }}"
+    proto, x = parse(text, opset=12, v=normal(8, 8, seed=1), **BLOCK_TENSORS), normal(2, 5, 8)
+    [expected], actual = (
+        onnx_runtime(proto, {"x": x}),
+        onnx_jax.load(proto, precision="bfloat16")(x),
+    )
+    assert actual.dtype == np.float32
+    assert 1e-4 < np.abs(actual - expected).max() / np.abs(expected).max() < 2e-2
+
+
+@pytest.mark.parametrize("seed", seeds(6, 60))
+def test_random_graphs_keep_their_values_on_the_path_for_a_gpu(seed, monkeypatch):
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    graph = RandomGraph(2000 + seed)
+    x = normal(*graph.input_shape)
+    assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))

@@ -118,8 +118,8 @@ def test_silero_streamed_under_scan(name, rate):
 
 
 def test_piper_at_several_lengths():
-    """In two halves, since the vocoder amplifies the rounding in its input more than tenfold. End to
-    end, ONNX Runtime's waveform is itself up to 3e-4 from that of float64."""
+    """In two halves, since the vocoder amplifies the rounding in its input more than tenfold.
+    End to end, ONNX Runtime's waveform is itself up to 3e-4 from that of float64."""
     entry, latent = ZOO["piper"], "/Mul_7_output_0"
     proto = onnx.load(entry.fetch())
     proto.graph.output.add(name=latent)
