@@ -43,8 +43,10 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     sizes = window.output_sizes(x.shape[1:-1])
     positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
     by_winograd = groups == 1 and _suits_winograd(x, filters, window)
-    if taps <= _MOST_TAPS and not by_winograd and (groups > 1 or positions <= filters.shape[-1]):
-        # With few positions, packing the filters for XLA's convolution costs more than patches.
+    # With few positions, packing the filters for XLA's convolution costs more than patches do.
+    suits_patches = groups > 1 or positions <= filters.shape[-1]
+    suits_patches |= target().precision == "bfloat16" and filters.shape[-2] >= 32
+    if taps <= _MOST_TAPS and suits_patches and not by_winograd:
         return _by_patches(x, filters, window, groups)
     # Neither of these is fast in 16 bits.
     dtype, wide = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
@@ -97,16 +99,17 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
 
 
 def _pointwise(x: Array, filters: Array) -> Array:
+    """On CPU, XLA shares a small product badly between cores, but a batch of products well."""
     inputs, outputs = filters.shape
-    rows = math.prod(x.shape[:-1])
-    is_small = isinstance(rows, int) and rows <= 256 and filters.size < 2**19
-    if target().platform == "cpu" and is_small and inputs >= 2 * outputs and inputs % 64 == 0:
-        # XLA gives such a narrow product to one core, but shares out a batch of products.
-        parts = matmul(
-            x.reshape(-1, 4, inputs // 4).swapaxes(0, 1), filters.reshape(4, -1, outputs)
-        )
-        first, *others = lax.optimization_barrier(parts)
-        return sum(others, first).reshape(*x.shape[:-1], outputs)
+    rows, shape = math.prod(x.shape[:-1]), (*x.shape[:-1], outputs)
+    if target().platform != "cpu" or jax.export.is_symbolic_dim(rows):
+        return matmul(x, filters)
+    if rows >= 512 and rows % 2 == 0 and filters.size <= 2**16:
+        return matmul(x.reshape(2, -1, inputs), jnp.stack([filters, filters])).reshape(shape)
+    if rows <= 256 and filters.size < 2**19 and inputs >= 2 * outputs and inputs % 64 == 0:
+        quarters = x.reshape(rows, 4, -1).swapaxes(0, 1)
+        first, *others = lax.optimization_barrier(matmul(quarters, filters.reshape(4, -1, outputs)))
+        return sum(others, first).reshape(shape)
     return matmul(x, filters)
 
 
