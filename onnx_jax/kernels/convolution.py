@@ -43,8 +43,11 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     sizes = window.output_sizes(x.shape[1:-1])
     positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
     by_winograd = groups == 1 and _suits_winograd(x, filters, window)
-    # With few positions, packing the filters for XLA's convolution costs more than patches do.
-    suits_patches = groups > 1 or positions <= filters.shape[-1]
+    # XLA's convolution is slow with groups, with tiny patches, and where packing the filters
+    # costs more than the few positions' patches do.
+    suits_patches = (
+        groups > 1 or (taps <= 4 and x.shape[-1] <= 16) or positions <= filters.shape[-1]
+    )
     suits_patches |= target().precision == "bfloat16" and filters.shape[-2] >= 32
     if taps <= _MOST_TAPS and suits_patches and not by_winograd:
         return _by_patches(x, filters, window, groups)

@@ -18,12 +18,10 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
         x = jnp.repeat(x, multiplier, -1)
     filters = filters[..., 0, :].astype(wide)
     sizes = window.output_sizes(x.shape[1:-1])
-    on_cpu = target().platform == "cpu"
-    if on_cpu and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
+    if target().platform == "cpu" and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
         terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
     else:
-        taps = window.taps_padded_apart(x) if on_cpu and max(window.strides) > 1 else window.taps(x)
-        terms = (seen.astype(wide) * filters[tap] for tap, seen in taps)
+        terms = (seen.astype(wide) * filters[tap] for tap, seen in window.taps(x))
     first, *others = terms
     return sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
 

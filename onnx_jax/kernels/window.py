@@ -42,18 +42,3 @@ class Window(NamedTuple):
             ]
             limits = (x.shape[0], *ends, x.shape[-1])
             yield tap, lax.slice(padded, (0, *starts, 0), limits, (1, *self.strides, 1))
-
-    def taps_padded_apart(self, x: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """The same with zero padding, but with no padded copy of `x` in memory."""
-        sizes, zero = self.output_sizes(x.shape[1:-1]), np.zeros((), x.dtype)
-        for tap in itertools.product(*map(range, self.kernel)):
-            seen = x
-            for axis, (index, size) in enumerate(zip(tap, sizes)):
-                stride, offset = self.strides[axis], index * self.dilations[axis]
-                places = np.arange(size) * stride + offset - self.padding[axis][0]
-                inside = places[(places >= 0) & (places < x.shape[axis + 1])]
-                start, end = (inside[0], inside[-1] + 1) if inside.size else (0, 0)
-                before, pads = int((places < 0).sum()), [(0, 0, 0)] * x.ndim
-                pads[axis + 1] = (before, size - before - inside.size, 0)
-                seen = lax.pad(lax.slice_in_dim(seen, start, end, stride, axis + 1), zero, pads)
-            yield tap, seen

@@ -11,6 +11,9 @@ from onnx import TensorProto
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, normalize_axis, per_channel, to_dtype, widened
+from onnx_jax.specs import is_small
+
+_LONGEST_ROW = 8192
 
 
 class Moments(NamedTuple):
@@ -24,10 +27,15 @@ def moments(x: Array, axes: Sequence[int]) -> Moments:
     """Accurate however far the data is from zero, as it is first shifted by one of its values."""
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
     shift = lax.stop_gradient(first if x.size != 0 else first.sum(axes, keepdims=True))
-    shifted = x - shift
-    offset = shifted.mean(axes, keepdims=True)
-    centered = shifted - offset
-    return Moments(centered, shift + offset, jnp.square(centered).mean(axes, keepdims=True))
+    centered, offset, variance = _unshifted_moments(x - shift, axes)
+    return Moments(centered, shift + offset, variance)
+
+
+def _unshifted_moments(x: Array, axes: Sequence[int]) -> Moments:
+    """One pass fewer, and enough for a row of features, whose sum is short."""
+    mean = x.mean(axes, keepdims=True)
+    centered = x - mean
+    return Moments(centered, mean, jnp.square(centered).mean(axes, keepdims=True))
 
 
 def working_type(*dtypes: DTypeLike) -> jnp.dtype:
@@ -102,7 +110,11 @@ def layer_normalization(
     num_outputs: int = 1,
 ) -> Array | tuple[Array, ...]:
     """The result alone, or with the mean and the inverse standard deviation."""
-    centered, mean, variance = moments(_stashed(x, stash_type), _axes_from(axis, x.ndim))
+    axes = _axes_from(axis, x.ndim)
+    is_row = is_small(x.shape[axis:], _LONGEST_ROW)
+    centered, mean, variance = (_unshifted_moments if is_row else moments)(
+        _stashed(x, stash_type), axes
+    )
     inverse_deviation = lax.rsqrt(variance + epsilon)
     y = _scaled(centered * inverse_deviation, scale, bias).astype(x.dtype)
     if num_outputs == 1:
