@@ -37,7 +37,7 @@ def attend(
         scores = edit_scores(scores)
     if bias is not None:
         scores = scores + bias.astype(scores.dtype)
-    weights = jax.nn.softmax(scores) if mask is None else masked_softmax(scores, mask, sink)
+    weights = _softmax(scores) if mask is None else masked_softmax(scores, mask, sink)
     if edit_weights:
         weights = edit_weights(weights)
     # A processor multiplies float16 as float32, so there the weights needn't be rounded.
@@ -58,6 +58,13 @@ def similarities(query: Array, key: Array, scale: float | Array) -> Array:
     scores = einsum("bhqd,bhkd->bhqk", _grouped(query, key.shape[1]), key).astype(wide)
     scores = scores.reshape(*query.shape[:3], key.shape[2])
     return scores if scales_first else scores * jnp.asarray(scale, wide)
+
+
+def _softmax(scores: Array) -> Array:
+    """Divides once a row, not once a score."""
+    top = jax.lax.stop_gradient(scores.max(-1, keepdims=True, initial=-jnp.inf))
+    powers = jnp.exp(scores - top)
+    return powers * (1 / powers.sum(-1, keepdims=True))
 
 
 def masked_softmax(scores: Array, mask: Array, sink: Array | None = None) -> Array:

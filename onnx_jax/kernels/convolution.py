@@ -102,17 +102,12 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
 
 
 def _pointwise(x: Array, filters: Array) -> Array:
-    """On CPU, XLA shares a small product badly between cores, but a batch of products well."""
-    inputs, outputs = filters.shape
-    rows, shape = math.prod(x.shape[:-1]), (*x.shape[:-1], outputs)
-    if target().platform != "cpu" or jax.export.is_symbolic_dim(rows):
-        return matmul(x, filters)
-    if rows >= 512 and rows % 2 == 0 and filters.size <= 2**16:
-        return matmul(x.reshape(2, -1, inputs), jnp.stack([filters, filters])).reshape(shape)
-    if rows <= 256 and filters.size < 2**19 and inputs >= 2 * outputs and inputs % 64 == 0:
-        quarters = x.reshape(rows, 4, -1).swapaxes(0, 1)
-        first, *others = lax.optimization_barrier(matmul(quarters, filters.reshape(4, -1, outputs)))
-        return sum(others, first).reshape(shape)
+    rows = math.prod(x.shape[:-1])
+    on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(rows)
+    if on_cpu and rows >= 512 and rows % 2 == 0 and filters.size <= 2**16:
+        # As two products, each half of the rows stays with the core that made it.
+        halves = matmul(x.reshape(2, rows // 2, -1), jnp.stack([filters, filters]))
+        return halves.reshape(*x.shape[:-1], -1)
     return matmul(x, filters)
 
 

@@ -1,8 +1,10 @@
 """Matrix products in the precision that the user chose."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
@@ -30,7 +32,32 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    return _dot(jnp.matmul, a, b)
+    if (parts := _part_count(a, b)) == 1:
+        return _dot(jnp.matmul, a, b)
+    columns = a.reshape(-1, parts, a.shape[-1] // parts).swapaxes(0, 1)
+    partial_sums = _dot(jnp.matmul, columns, b.reshape(parts, -1, b.shape[-1]))
+    first, *others = lax.optimization_barrier(partial_sums)
+    return sum(others, first).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _part_count(a: Array, b: Array) -> int:
+    """A short, narrow product is faster on CPU as a batch of products over parts of its long axis.
+
+    XLA then uses every core, and each part of `b` stays in cache.
+    """
+    if target().platform != "cpu" or b.ndim != 2 or a.ndim < 2 or a.dtype != jnp.float32:
+        return 1
+    rows, (inner, columns) = math.prod(a.shape[:-1]), b.shape
+    if any(map(jax.export.is_symbolic_dim, (rows, inner, columns))) or inner != a.shape[-1]:
+        return 1
+    if (
+        not (16 <= rows <= 256 and 0 < columns <= min(inner, 1024))
+        or target().precision == "bfloat16"
+    ):
+        return 1
+    if inner % 256 == 0:
+        return inner // 256 if inner <= 4096 else 1
+    return 4 if inner % 64 == 0 and 2 * columns <= inner <= 1024 else 1
 
 
 def einsum(equation: str, *operands: Array) -> Array:

@@ -7,11 +7,7 @@ import jax
 from jax.extend.core import get_opaque_trace_state
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {
-        "xla_cpu_prefer_vector_width": 512,
-        # Reusing buffers keeps them in cache, which gains more than running nodes side by side.
-        "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    },
+    "cpu": {"xla_cpu_prefer_vector_width": 512},
     "gpu": {
         # One CUDA graph for the whole model. By default, convolutions are left out of it.
         "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,CONVOLUTION",
