@@ -90,8 +90,9 @@ def _arrays(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
     if isinstance(value, dict):
         value = [value]
     if isinstance(value, list) and value and isinstance(value[0], dict):
-        rows = [tuple(item[key] for key in value[0]) for item in value]
-        yield name, np.rec.fromrecords(rows, names=list(map(str, value[0])))
+        columns = [np.array([item[key] for item in value]) for key in value[0]]
+        fields = [(str(key), column.dtype) for key, column in zip(value[0], columns)]
+        yield name, np.array(list(zip(*columns)), fields)
     elif isinstance(value, list):
         yield from ((f"{name}.{at}", _plain(item)) for at, item in enumerate(value))
     elif value is not None:
