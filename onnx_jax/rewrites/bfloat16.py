@@ -14,9 +14,8 @@ from onnx import TensorProto
 from onnx_jax.graph import Node
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.attention import ATTENTION
-from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _FOLLOWERS = {"Add", "Mul", "Concat", "Relu", "LeakyRelu", "Clip", "Gelu", "Sigmoid", "HardSwish"}
 _FOLLOWERS |= {"MaxPool", "Pad", "Reshape", "Transpose", "Slice", "Split", "LayerNormalization"}
 """The layers of a network. Other arithmetic, such as decoding boxes, needs its digits."""
@@ -64,4 +63,4 @@ _ROUGH_GELU = Operator(rough_gelu)
 
 
 def _is_product(node: Node) -> bool:
-    return kind(node) in _PRODUCTS or node.operator is ATTENTION
+    return kind(node) in PRODUCTS or node.operator is ATTENTION

@@ -16,6 +16,9 @@ from onnx_jax.specs import StaticGraph, TensorSpec, is_small, spec_of
 
 _NEWEST = 2**31
 
+PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
+"""The kinds of node that multiply their first input by weights."""
+
 Rule = Callable[["Editor", Node], bool]
 """Adds nodes that give all the node's outputs and returns True, or returns False to keep it."""
 

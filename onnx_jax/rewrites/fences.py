@@ -10,10 +10,9 @@ from jax import lax
 
 from onnx_jax.graph import Node
 from onnx_jax.ops.registry import Operator
-from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 from onnx_jax.specs import TensorSpec, is_small
 
-_PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 _REDUCTIONS = ("Reduce", "Global", "LayerNorm", "InstanceNorm", "GroupNorm", "RMSNorm")
 _FEWEST_ELEMENTS = 4096
 FENCE = Operator(lax.optimization_barrier)
@@ -21,7 +20,7 @@ FENCE = Operator(lax.optimization_barrier)
 
 def add_fences(editor: Editor) -> None:
     graph = editor.graph
-    multiplied = {node.inputs[0] for node in graph.nodes if kind(node) in _PRODUCTS}
+    multiplied = {node.inputs[0] for node in graph.nodes if kind(node) in PRODUCTS}
     reduced = {node.inputs[0] for node in graph.nodes if kind(node).startswith(_REDUCTIONS)}
 
     def rule(editor: Editor, node: Node) -> bool:
