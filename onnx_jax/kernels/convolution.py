@@ -1,8 +1,6 @@
 """Convolution of channels-last data with filters laid out (*kernel, inputs per group, outputs)."""
 
-import itertools
 import math
-from collections.abc import Sequence
 from functools import partial
 
 import jax
@@ -29,7 +27,7 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
     if taps == 1 and groups == 1:
         [(_, seen)] = window.taps(x)
-        return _pointwise(seen, filters.reshape(filters.shape[-2:]))
+        return _pointwise(seen, _as_matrix(filters))
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
     if groups == 1 and _suits_blocks(x, window):
@@ -49,17 +47,25 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         groups > 1 or (taps <= 4 and x.shape[-1] <= 16) or positions <= filters.shape[-1]
     )
     suits_patches |= target().precision == "bfloat16" and filters.shape[-2] >= 32
+    # A gradient makes patches again, since they are many times as large as the data.
+    recomputed = jax.checkpoint if _trains() else lambda function: function
+    patches = recomputed(partial(_by_patches, window=window, groups=groups))
     if taps <= _MOST_TAPS and suits_patches and not by_winograd:
-        return _by_patches(x, filters, window, groups)
+        return patches(x, filters)
     # Neither of these is fast in 16 bits.
     dtype, wide = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
     x, filters = x.astype(wide), filters.astype(wide)
     if by_winograd:
-        return winograd(x, filters, window).astype(dtype)
-    direct, patches = (partial(f, window=window, groups=groups) for f in (_planar, _by_patches))
-    # The convolutions that XLA derives for a gradient miss its fast path, by 50 times in a loop.
-    y = with_surrogate(direct, patches, x, filters) if taps <= _MOST_TAPS else direct(x, filters)
-    return y.astype(dtype)
+        return recomputed(partial(winograd, window=window))(x, filters).astype(dtype)
+    direct = partial(_planar, window=window, groups=groups)
+    if target().derivatives and taps <= _MOST_TAPS:
+        # The convolutions that XLA derives miss its fast path, by 50 times in a loop.
+        return with_surrogate(direct, patches, x, filters).astype(dtype)
+    return direct(x, filters).astype(dtype)
+
+
+def _trains() -> bool:
+    return target().derivatives == "weights"
 
 
 def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
@@ -68,7 +74,8 @@ def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
     rows, columns = window.output_sizes(x.shape[1:-1])
     tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
     # The transformed filters are four times as large, so they must be used often enough.
-    return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= 16
+    fewest = filters.shape[-1] // 4 if _trains() else 0
+    return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= max(16, fewest)
 
 
 def _suits_blocks(x: Array, window: Window) -> bool:
@@ -80,28 +87,32 @@ def _suits_blocks(x: Array, window: Window) -> bool:
 
 def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:
     """The same convolution with no stride, where each block of one stride is a single position."""
-    rank, strides = len(window.kernel), window.strides
-    kernel = tuple(-(-size // stride) for size, stride in zip(window.kernel, strides))
-    counts = [n + size - 1 for n, size in zip(window.output_sizes(x.shape[1:-1]), kernel)]
+    rank = len(window.kernel)
+    ones, unpadded = (1,) * rank, ((0, 0),) * rank
 
-    def blocked(array: Array, counts: Sequence[int], starts: Sequence[int]) -> Array:
-        first, *sizes, last = array.shape
-        pads = [
-            (low, n * s - size - low, 0) for n, s, size, low in zip(counts, strides, sizes, starts)
-        ]
-        array = lax.pad(array, array.dtype.type(0), [(0, 0, 0), *pads, (0, 0, 0)])
-        array = array.reshape(first, *itertools.chain(*zip(counts, strides)), last)
-        array = array.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
-        array = array.reshape(first, *counts, math.prod(strides) * last)
+    def merged(blocks: Array) -> Array:
+        blocks = blocks.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
+        array = lax.collapse(blocks, rank + 1)
         spare = -array.shape[-1] % 8 if target().platform == "gpu" else 0
         return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, spare)])
 
-    x = blocked(x, counts, [low for low, _ in window.padding])
-    filters = jnp.moveaxis(blocked(jnp.moveaxis(filters, -1, 0), kernel, [0] * rank), 0, -1)
-    return x, filters, Window(kernel, (1,) * rank, (1,) * rank, ((0, 0),) * rank)
+    x = merged(window.in_blocks(x, window.output_sizes(x.shape[1:-1])))
+    filters = merged(
+        window._replace(padding=unpadded).in_blocks(jnp.moveaxis(filters, -1, 0), ones)
+    )
+    return x, jnp.moveaxis(filters, 0, -1), Window(filters.shape[1:-1], ones, ones, unpadded)
+
+
+def _as_matrix(filters: Array) -> Array:
+    if not _trains():
+        return lax.collapse(filters, 0, -1)
+    # Nearly the file's layout. A product transposes much faster than a loop does.
+    return lax.optimization_barrier(lax.collapse(jnp.moveaxis(filters, -1, 0), 1)).T
 
 
 def _pointwise(x: Array, filters: Array) -> Array:
+    if _trains():
+        return matmul(x, filters)
     rows = math.prod(x.shape[:-1])
     on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(rows)
     if on_cpu and rows >= 512 and rows % 2 == 0 and filters.size <= 2**16:
@@ -115,7 +126,7 @@ def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """One product, of what the window sees at each position with the filters."""
     seen = [tap for _, tap in window.taps(x)]
     if groups == 1:
-        return matmul(jnp.concatenate(seen, -1), filters.reshape(-1, filters.shape[-1]))
+        return matmul(jnp.concatenate(seen, -1), _as_matrix(filters))
     patches = jnp.concatenate([tap.reshape(-1, groups, filters.shape[-2]) for tap in seen], -1)
     by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
     y = einsum("gpk,gko->gpo", patches.swapaxes(0, 1), by_group)

@@ -18,12 +18,19 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
         x = jnp.repeat(x, multiplier, -1)
     filters = filters[..., 0, :].astype(wide)
     sizes = window.output_sizes(x.shape[1:-1])
-    if target().platform == "cpu" and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
+    terms: Iterator[Array]
+    if target().derivatives == "weights":
+        # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
+        filters = lax.optimization_barrier(filters)
+        terms = ((phase * filters[tap])[part] for tap, phase, part in window.phases(x.astype(wide)))
+    elif target().platform == "cpu" and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
         terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
     else:
         terms = (seen.astype(wide) * filters[tap] for tap, seen in window.taps(x))
     first, *others = terms
-    return sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
+    y = sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
+    # Or else XLA would do all of this again in the gradient of the activation that follows.
+    return lax.optimization_barrier(y) if target().derivatives else y
 
 
 def _along_rows(

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.surrogates import with_surrogate
+from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
 MOST_TAPS = 27
@@ -23,26 +25,36 @@ def window_sum(x: Array, window: Window) -> Array:
     return _reduce(lax.add, x, np.zeros((), x.dtype), window)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def window_max(x: Array, window: Window) -> Array:
     """The whole derivative goes to the first of equal maxima, as in PyTorch."""
-    return _reduce(lax.max, x, lowest(x.dtype), window)
+    largest = functools.partial(_reduce, lax.max, fills=lowest(x.dtype), window=window)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return largest(x)
+    return with_surrogate(largest, functools.partial(_winning_values, window=window), x)
 
 
-@window_max.defjvp
-def _window_max_jvp(window: Window, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (x,), (tangent,) = primals, tangents
+def _winning_values(x: Array, window: Window) -> Array:
     winners = window_argmax(x, window)
-    picked = jnp.take_along_axis(_flat(tangent), _flat(winners), 1, mode="fill", fill_value=0)
-    return window_max(x, window), picked.reshape(winners.shape)
+    if target().derivatives and math.prod(window.kernel) <= MOST_TAPS and winners.size:
+        # The gradient of a gather is a scatter, which a CPU is slow at.
+        winners = lax.optimization_barrier(winners)
+        taps = zip(window.taps(_positions(x), NOWHERE), window.taps(x))
+        return functools.reduce(
+            lax.add, (jnp.where(at == winners, y, 0) for (_, at), (_, y) in taps)
+        )
+    picked = jnp.take_along_axis(_flat(x), _flat(winners), 1, mode="fill", fill_value=0)
+    return picked.reshape(winners.shape)
 
 
 def window_argmax(x: Array, window: Window) -> Array:
     """Where each window's first maximum is, counted row by row over the spatial axes."""
-    sizes = x.shape[1:-1]
-    positions = lax.iota(np.int32, math.prod(sizes)).reshape(1, *sizes, 1)
-    operands = lax.stop_gradient(x), jnp.broadcast_to(positions, x.shape)
+    operands = lax.stop_gradient(x), jnp.broadcast_to(_positions(x), x.shape)
     return _reduce(_winner, operands, (lowest(x.dtype), NOWHERE), window)[1]
+
+
+def _positions(x: Array) -> Array:
+    sizes = x.shape[1:-1]
+    return lax.iota(np.int32, math.prod(sizes)).reshape(1, *sizes, 1)
 
 
 def lowest(dtype: np.dtype) -> np.ndarray:

@@ -32,12 +32,20 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
+    if target().derivatives == "weights" and b.ndim == 2 and a.ndim >= 2:
+        return _between_fences(a, b)
     if (parts := _part_count(a, b)) == 1:
         return _dot(jnp.matmul, a, b)
     columns = a.reshape(-1, parts, a.shape[-1] // parts).swapaxes(0, 1)
     partial_sums = _dot(jnp.matmul, columns, b.reshape(parts, -1, b.shape[-1]))
     first, *others = lax.optimization_barrier(partial_sums)
     return sum(others, first).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _between_fences(a: Array, b: Array) -> Array:
+    """The gradient of `b` transposes rows, which is only fast on a finished plain matrix."""
+    rows = lax.optimization_barrier(lax.collapse(a, 0, -1))
+    return lax.optimization_barrier(_dot(jnp.matmul, rows, b)).reshape(*a.shape[:-1], b.shape[-1])
 
 
 def _part_count(a: Array, b: Array) -> int:
@@ -66,7 +74,7 @@ def einsum(equation: str, *operands: Array) -> Array:
 
 def _dot(product: Callable[..., Array], *operands: Array) -> Array:
     dtype = operands[0].dtype
-    platform, precision = target()
+    platform, precision, _ = target()
     exact = dtype == jnp.float32 and precision != "bfloat16"
     if platform == "cpu" and (exact or dtype == jnp.float16):
         # As exact as the "highest" precision, which makes a product of one row 8 times slower.

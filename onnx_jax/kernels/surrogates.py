@@ -34,17 +34,23 @@ def with_surrogate(
 
     def attach_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
         _, floats, integers = primals
-        moving = {at: t for at, t in tangents[1].items() if type(t) is not SymbolicZero}
         with tracing_for(traced_for):
-            _, tangent = jax.jvp(
-                lambda moved: surrogate(*filled(floats | integers | moved)),
-                ({at: floats[at] for at in moving},),
-                (moving,),
+            _, tangent = jvp_of_moving(
+                lambda moved: surrogate(*filled(moved | integers)), floats, tangents[1]
             )
         return attach(*primals), tangent
 
     attach.defjvp(attach_jvp, symbolic_zeros=True)
     return attach(exact(*filled(jax.lax.stop_gradient(varying) | others)), varying, others)
+
+
+def jvp_of_moving(
+    function: Callable[..., Any], primals: dict[int, Array], tangents: dict[int, Any]
+) -> tuple[Any, Any]:
+    """`jax.jvp`, for tangents of which some are symbolic zeros."""
+    moving = {at: t for at, t in tangents.items() if type(t) is not SymbolicZero}
+    start = {at: primals[at] for at in moving}
+    return jax.jvp(lambda moved: function(primals | moved), (start,), (moving,))
 
 
 def _is_float_array(x: Any) -> bool:

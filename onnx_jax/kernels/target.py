@@ -1,4 +1,4 @@
-"""The device and precision that kernels are being traced for."""
+"""The device, precision and purpose that kernels are being traced for."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +8,14 @@ from typing import Literal, NamedTuple
 import jax
 
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
+Derivatives = Literal["inputs", "weights"] | None
+"""What a program on CPU may be differentiated by: its inputs alone, or its weights too."""
 
 
 class Target(NamedTuple):
     platform: str  # "cpu", "gpu", "tpu", or "any" for a program that must suit several.
     precision: Precision
+    derivatives: Derivatives = None
 
 
 _target: ContextVar[Target] = ContextVar("target")

@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from onnx_jax.kernels.target import target
 
 
 class Window(NamedTuple):
@@ -33,6 +36,9 @@ class Window(NamedTuple):
 
     def taps(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Each position in the kernel, with what it sees of `x` at every output position."""
+        if target().derivatives and max(self.strides) > 1:
+            yield from ((tap, phase[part]) for tap, phase, part in self.phases(x, fill))
+            return
         sizes = self.output_sizes(x.shape[1:-1])
         padded = self.padded(x, fill)
         for tap in itertools.product(*map(range, self.kernel)):
@@ -42,3 +48,26 @@ class Window(NamedTuple):
             ]
             limits = (x.shape[0], *ends, x.shape[-1])
             yield tap, lax.slice(padded, (0, *starts, 0), limits, (1, *self.strides, 1))
+
+    def phases(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array, Any]]:
+        """Each tap, with the phase of the strides that it reads and the part of it that it sees.
+
+        The gradient of a strided slice is a padding between elements, which XLA is slow at.
+        """
+        sizes, rank = self.output_sizes(x.shape[1:-1]), len(self.kernel)
+        blocks = self.in_blocks(x, sizes, fill)
+        by_phase = blocks.transpose(*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank, 2), -1)
+        phases = jnp.unstack(lax.collapse(by_phase, 0, rank))
+        phases = lax.optimization_barrier(phases) if x.dtype.kind != "i" else phases
+        for tap in itertools.product(*map(range, self.kernel)):
+            starts, phase = np.divmod(np.multiply(tap, self.dilations), self.strides)
+            part = (slice(start, start + size) for start, size in zip(starts.tolist(), sizes))
+            yield tap, phases[np.ravel_multi_index(phase, self.strides)], (slice(None), *part)
+
+    def in_blocks(self, x: Array, sizes: Sequence[int], fill: Any = 0) -> Array:
+        """What outputs of these sizes read, with each axis split in two: blocks and a stride."""
+        counts = [n + (extent - 1) // s for n, extent, s in zip(sizes, self.extents, self.strides)]
+        axes = zip(counts, self.strides, x.shape[1:-1], self.padding)
+        pads = [(low, count * stride - size - low, 0) for count, stride, size, (low, _) in axes]
+        padded = lax.pad(x, np.array(fill, x.dtype), [(0, 0, 0), *pads, (0, 0, 0)])
+        return padded.reshape(x.shape[0], *itertools.chain(*zip(counts, self.strides)), x.shape[-1])

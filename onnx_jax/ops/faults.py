@@ -25,10 +25,13 @@ node has marked the bad elements itself."""
 
 _INT32 = np.iinfo(np.int32)
 
+Messages = dict[str, int]
+"""Each with its number."""
+
 
 @dataclass
 class Faults:
-    messages: list[str] = field(default_factory=list)
+    messages: Messages
     reports: list[Tensor] = field(default_factory=list)
 
     def report(self) -> Tensor:
@@ -43,9 +46,9 @@ _faults: ContextVar[Faults] = ContextVar("faults")
 
 
 @contextmanager
-def collecting(*, nested: bool = False) -> Iterator[Faults]:
+def collecting(messages: Messages | None = None, *, nested: bool = False) -> Iterator[Faults]:
     """Gathers the checks made inside. A `lax` body nests, and hands its report to `forward`."""
-    faults = Faults(_faults.get().messages) if nested else Faults()
+    faults = Faults(_faults.get().messages if nested else {} if messages is None else messages)
     token = _faults.set(faults)
     try:
         yield faults
@@ -67,18 +70,18 @@ def require(valid: Tensor, values: Tensor, message: str, *, marked: bool = False
             raise InputError(f"{message}; got {np.broadcast_to(values, valid.shape)[~valid][0]}.")
     elif valid.size != 0:
         faults = _faults.get()
-        faults.messages.append(message)
+        number = faults.messages.setdefault(message, len(faults.messages) + 1)
         shown = jnp.clip(values.astype(jnp.float64), _INT32.min + 1, _INT32.max).astype(jnp.int32)
         worst = jnp.where(valid, _INT32.min, shown).max()
-        number = np.int32(-len(faults.messages) if marked else len(faults.messages))
-        faults.reports.append(jnp.stack([jnp.where(worst == _INT32.min, 0, number), worst]))
+        signed = np.int32(-number if marked else number)
+        faults.reports.append(jnp.stack([jnp.where(worst == _INT32.min, 0, signed), worst]))
 
 
-def raise_from(report: np.ndarray, messages: list[str]) -> None:
+def raise_from(report: np.ndarray, messages: Messages) -> None:
     number, value = report
     if number:
         got = "a value beyond 32 bits" if abs(value) == _INT32.max else value
-        raise InputError(f"{messages[abs(number) - 1]}; got {got}.")
+        raise InputError(f"{list(messages)[abs(number) - 1]}; got {got}.")
 
 
 def invalidated(x: Array, faulty: Array) -> Array:

@@ -17,6 +17,7 @@ from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
 from onnx_jax.rewrites.log_softmax import fuse_log_softmax
 from onnx_jax.rewrites.packed_products import use_packed_products
+from onnx_jax.rewrites.residuals import keep_fewer_residuals
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
 from onnx_jax.specs import StaticGraph
@@ -40,4 +41,6 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
         keep_bfloat16(editor)
     if target().platform == "cpu":
         add_fences(editor)
+    if target().derivatives:
+        editor.apply(keep_fewer_residuals)
     return editor.graph

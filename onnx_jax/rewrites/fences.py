@@ -9,9 +9,10 @@ from dataclasses import replace
 from jax import lax
 
 from onnx_jax.graph import Node
+from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
-from onnx_jax.specs import TensorSpec, is_small
+from onnx_jax.specs import is_small
 
 _REDUCTIONS = ("Reduce", "Global", "LayerNorm", "InstanceNorm", "GroupNorm", "RMSNorm")
 _FEWEST_ELEMENTS = 4096
@@ -19,17 +20,13 @@ FENCE = Operator(lax.optimization_barrier)
 
 
 def add_fences(editor: Editor) -> None:
-    graph = editor.graph
-    multiplied = {node.inputs[0] for node in graph.nodes if kind(node) in PRODUCTS}
-    reduced = {node.inputs[0] for node in graph.nodes if kind(node).startswith(_REDUCTIONS)}
+    fenced = _streams_and_reduced(editor)
+    if target().derivatives == "weights":
+        fenced |= _unprepared_vectors(editor)
 
     def rule(editor: Editor, node: Node) -> bool:
         output, *others = node.outputs
-        spec = graph.specs.get(output)
-        if not isinstance(spec, TensorSpec) or is_small(spec.shape, _FEWEST_ELEMENTS):
-            return False
-        is_stream = output in multiplied and editor.reader_count(output) > 1
-        if node.subgraphs or editor.is_fixed(output) or not (is_stream or output in reduced):
+        if node.subgraphs or output not in fenced:
             return False
         unfenced = editor.fresh_name()
         editor.add_node(replace(node, outputs=(unfenced, *others)))
@@ -37,3 +34,18 @@ def add_fences(editor: Editor) -> None:
         return True
 
     editor.apply(rule)
+
+
+def _streams_and_reduced(editor: Editor) -> set[str]:
+    graph = editor.graph
+    multiplied = {node.inputs[0] for node in graph.nodes if kind(node) in PRODUCTS}
+    reduced = {node.inputs[0] for node in graph.nodes if kind(node).startswith(_REDUCTIONS)}
+    streams = {name for name in multiplied if editor.reader_count(name) > 1}
+    varying = (streams | reduced) - graph.fixed
+    return {name for name in varying if not is_small(editor.spec(name).shape, _FEWEST_ELEMENTS)}
+
+
+def _unprepared_vectors(editor: Editor) -> set[str]:
+    """A bias that is computed from weights, as a folded one is, would be computed for each row."""
+    layers = (node for node in editor.graph.nodes if kind(node) in PRODUCTS)
+    return {name for node in layers for name in node.inputs[2:] if name in editor.graph.fixed}

@@ -10,11 +10,10 @@ from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Node
-from onnx_jax.kernels.target import target, tracing_for
+from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.editor import kind
 from onnx_jax.rewrites.fences import FENCE
@@ -33,6 +32,8 @@ _PER_SAMPLE = {"MaxPool", "AveragePool", "InstanceNormalization", "LRN"}
 def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     first = next((node for node in graph.nodes if node.operator.channels_last), None)
     if not first or target().platform != "cpu" or jax.device_count() > 1:
+        return graph
+    if target().derivatives:  # These keep every layer's values anyway.
         return graph
     source = first.inputs[0]
     batch = graph.specs[source].shape[0]
@@ -106,23 +107,6 @@ def _mapped(
     data, *stored = trace.jaxpr.invars[-1 - len(weights) :]
     ready = list(trace.preparable(dict(zip(stored, names[1:])), Recipes()))
     step = trace.function([*ready, data], trace.jaxpr.outvars)
-    traced_for = target()
-
-    @jax.custom_jvp
-    def sliced(x: Array, weights: Any, prepared: Any) -> list[Array]:
-        results = lax.map(partial(step, *prepared), x.reshape(-1, rows, *x.shape[1:]))
-        return [y.reshape(-1, *y.shape[2:]) for y in results]
-
-    @partial(sliced.defjvp, symbolic_zeros=True)
-    def whole_batch(primals: Any, tangents: Any) -> Any:
-        """A gradient keeps every value anyway, and XLA's loops are slow at it."""
-        arguments, changes = [primals[0], *primals[1]], [tangents[0], *tangents[1]]
-        moving = {at: t for at, t in enumerate(changes) if type(t) is not SymbolicZero}
-
-        def run_on(moved: dict[int, Array]) -> list[Array]:
-            return run(*(moved.get(at, x) for at, x in enumerate(arguments)))
-
-        with tracing_for(traced_for):
-            return jax.jvp(run_on, ({at: arguments[at] for at in moving},), (moving,))
-
-    return tuple(sliced(x, weights, trace.function(stored, ready)(*weights)))
+    prepared = trace.function(stored, ready)(*weights)
+    results = lax.map(partial(step, *prepared), x.reshape(-1, rows, *x.shape[1:]))
+    return tuple(y.reshape(-1, *y.shape[2:]) for y in results)

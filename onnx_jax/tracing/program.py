@@ -13,7 +13,7 @@ from jax.extend.core import Var, jaxprs_in_params
 
 from onnx_jax import limits
 from onnx_jax.files.model_file import to_device
-from onnx_jax.kernels.target import target, tracing_for
+from onnx_jax.kernels.target import Derivatives, target, tracing_for
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
@@ -24,6 +24,7 @@ from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
+from onnx_jax.tracing.twins import call_with_twin
 from onnx_jax.tracing.weights import Weights
 
 Randomness = tuple[jax.Array | None, tuple[Any, ...]]
@@ -42,20 +43,23 @@ class Program:
         constants: Mapping[str, jax.Array],
         randomness: Any,
         recipes: Recipes,
+        messages: faults.Messages,
+        twin: Callable[[Derivatives], "Program"] | None,
     ) -> None:
+        """`twin` gives the program that derivatives go through. It shares the `messages`."""
         arguments = graph.arguments
         stored = [name for name in arguments if name in weights or name in constants]
         self.inputs = [name for name in arguments if name not in weights and name not in constants]
         self.outputs = graph.outputs
-        self.messages: list[str] = []
+        self.messages = messages
+        self._twin = twin
 
         def run(stored_values: list[Any], inputs: list[Any], randomness: Randomness) -> Any:
             values = dict(zip(stored, stored_values)) | dict(zip(self.inputs, inputs))
             rng, iterations = randomness
-            with faults.collecting() as found, within(rng=rng, iterations=iterations):
+            with faults.collecting(messages) as found, within(rng=rng, iterations=iterations):
                 values = interpreter.run(graph, values)
-            self.messages = found.messages
-            report = found.report() if found.reports else None
+            report = found.report() if messages else None
             return [values[name] for name in graph.outputs], report
 
         # In `shard_map`, types tell which values differ between devices, so it traces anew.
@@ -91,30 +95,54 @@ class Program:
         self, weights: Weights, values: Mapping[str, Any], randomness: Randomness
     ) -> tuple[list[Any], jax.Array | None]:
         """The outputs, and the report of faults if the program checks for any."""
-        arguments = [values[name] for name in self.inputs], randomness
-        inputs = jax.tree.leaves(arguments)
         outermost = is_outermost()
+        given = {name: values[name] for name in self.inputs}
         shielded = self._has_doubles and not outermost and not jax.enable_x64.value
-        call = call_in_x64 if shielded else operator.call
         with jax.enable_x64(True) if self.wide else nullcontext():
-            if self.wide and not outermost:  # vmap would narrow a NumPy array that isn't batched.
-                inputs = [jax.numpy.asarray(x, x.dtype) for x in inputs]
-            if not outermost and in_shard_map():
-                arrays = ChainMap(self._constants, weights.arrays)  # type: ignore[arg-type]
-                given = jax.tree.unflatten(jax.tree.structure(arguments), inputs)
-                return self._per_shard([arrays[name] for name in self._names], *given)
-            if not weights.preparable:
-                stored = self._stored_arrays(weights, self._stored)
-                results = call(self._compile(prepared=False, outermost=outermost), *stored, *inputs)
-            elif outermost:
-                results = self.forward(weights)(*inputs)
+            if not outermost:
+                results = self._transformed(weights, given, randomness, shielded)
             else:
-                forward = self._compile(prepared=True, outermost=False)
-                results = call(forward, *self.prepared(weights), *inputs)
+                inputs = jax.tree.leaves((list(given.values()), randomness))
+                results = self.forward(weights)(*inputs)
         return jax.tree.unflatten(self._results, results)
+
+    def _transformed(
+        self, weights: Weights, given: dict[str, Any], randomness: Randomness, shielded: bool
+    ) -> list[Any]:
+        def run(program: Program, traced: dict[str, Any], given: Any, randomness: Any) -> list[Any]:
+            chosen = Weights(traced, lasting=False) if traced else weights
+            return program._traced(chosen, given, randomness, shielded)
+
+        if self.wide:  # vmap would narrow a NumPy array that isn't batched.
+            given = jax.tree.map(lambda x: jax.numpy.asarray(x, x.dtype), given)
+        if not (twin := self._twin):
+            return self._traced(weights, given, randomness, shielded)
+        traced = {} if weights.preparable else dict(weights.arrays)
+        purpose: Derivatives = "weights" if traced else "inputs"
+        return call_with_twin(
+            partial(run, self), lambda *rest: run(twin(purpose), *rest), traced, given, randomness
+        )
+
+    def _traced(
+        self, weights: Weights, given: dict[str, Any], randomness: Randomness, shielded: bool
+    ) -> list[Any]:
+        arguments = [given[name] for name in self.inputs], randomness
+        if in_shard_map():
+            arrays = ChainMap(self._constants, weights.arrays)  # type: ignore[arg-type]
+            return jax.tree.leaves(self._per_shard([arrays[n] for n in self._names], *arguments))
+        function = self._compile(prepared=weights.preparable, outermost=False)
+        call = call_in_x64 if shielded else operator.call
+        return call(function, *self._leading(weights), *jax.tree.leaves(arguments))
+
+    def _leading(self, weights: Weights) -> list[Any]:
+        if weights.preparable:
+            return self.prepared(weights)
+        return self._stored_arrays(weights, self._stored)
 
     def forward(self, weights: Weights) -> Callable[..., list[Any]]:
         """The fastest function of the flat inputs, for calls outside any transformation."""
+        if not weights.preparable:
+            return partial(self._compile(prepared=False, outermost=True), *self._leading(weights))
         if (forward := weights.forwards.get(self)) is None:
             prepared = self.prepared(weights)
             if self._may_embed:

@@ -136,7 +136,7 @@ def _dynamic_shape_error(node: Node, source: str) -> DynamicShapeError:
     )
 
 
-def _check(report: Any, messages: list[str], hidden_reports: list[jax.Array]) -> None:
+def _check(report: Any, messages: faults.Messages, hidden_reports: list[jax.Array]) -> None:
     if isinstance(report, jax.core.Tracer):
         hidden_reports.append(report)
     else:

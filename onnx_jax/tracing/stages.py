@@ -1,8 +1,9 @@
 """Plans a run stage by stage. A graph with static shapes has one stage."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -10,8 +11,10 @@ import jax
 
 from onnx_jax.calls import attributes_key
 from onnx_jax.graph import Graph, Node
-from onnx_jax.kernels.target import Target, tracing_for
+from onnx_jax.kernels.target import Derivatives, Target, tracing_for
+from onnx_jax.ops.faults import Messages
 from onnx_jax.ops.scope import within
+from onnx_jax.rewrites.editor import PRODUCTS
 from onnx_jax.specs import Known, StaticGraph, placeholder
 from onnx_jax.tracing.batch_slices import in_batch_slices
 from onnx_jax.tracing.interpreter import Interpreter
@@ -58,35 +61,49 @@ class Planner:
         """`signature` has the spec of each input and then a `Known` for each need."""
         names = (*plan.graph.inputs, *(need.alias for need in plan.needs))
         given = {**plan.settled, **dict(zip(names, signature))}
+        weights = {name: x for name, x in given.items() if isinstance(x, Weight)}
         interpreter = Interpreter(self.optimize)
         rng_spec, depth, differentiating = random
         randomness = placeholder(rng_spec), (jax.ShapeDtypeStruct((), "int64"),) * depth
-        cuts = []
+        cuts, messages = [], Messages()
+
+        @contextmanager
+        def tracing(target: Target) -> Iterator[None]:
+            with no_mesh(), tracing_for(target), within(differentiating=differentiating):
+                yield
 
         def specialize(rng: Any) -> None:
             with within(rng=rng, iterations=()):
                 cuts.append(interpreter.specialize(plan.graph, given))
 
-        with no_mesh(), tracing_for(target), within(differentiating=differentiating):
+        def build(target: Target, interpreter: Interpreter, twin: Any = None) -> Program:
+            with tracing(target):
+                graph = self._tuned(interpreter.optimized(cut.graph))
+                fixed = weights, cut.constants, randomness, self.recipes, messages
+                return Program(graph, interpreter, *fixed, twin)
+
+        @cache
+        def twin(derivatives: Derivatives) -> Program:
+            return build(target._replace(derivatives=derivatives), Interpreter(self.optimize))
+
+        with tracing(target):
             jax.eval_shape(specialize, randomness[0])
-            [cut] = cuts
-            weights = {name: x for name, x in given.items() if isinstance(x, Weight)}
-            program = None
-            if cut.graph.nodes:
-                key = (_fingerprint(cut.graph), random, target)
-                program = self.programs.get(key) or Program(
-                    self._tuned(interpreter.optimized(cut.graph)),
-                    interpreter,
-                    weights,
-                    cut.constants,
-                    randomness,
-                    self.recipes,
-                )
-                self.programs[key] = program
+        [cut] = cuts
+        program = None
+        if cut.graph.nodes:
+            gains = target.platform == "cpu" and _multiplies(cut.graph)
+            key = (_fingerprint(cut.graph), random, target)
+            program = self.programs.get(key) or build(target, interpreter, twin if gains else None)
+            self.programs[key] = program
         return _assemble(program, cut, plan.graph.outputs, weights | cut.constants)
 
     def _tuned(self, graph: StaticGraph) -> StaticGraph:
         return in_batch_slices(graph) if self.optimize and self.slice_batches else graph
+
+
+def _multiplies(graph: StaticGraph) -> bool:
+    nodes = Graph(graph.nodes, (), ()).walk()
+    return any(node.op_type in PRODUCTS or node.operator.channels_last for node in nodes)
 
 
 def _assemble(

@@ -31,9 +31,17 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+TARGETS = {
+    "cpu": Target("cpu", "float32"),
+    "cpu, for input gradients": Target("cpu", "float32", "inputs"),
+    "cpu, for weight gradients": Target("cpu", "float32", "weights"),
+    "gpu": Target("gpu", "float32"),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
-def test_values_and_gradients(name, platform):
+def test_values_and_gradients(name, target):
     x_shape, filter_shape, stride, dilation, padding, groups = CASES[name]
     rank = len(x_shape) - 2
     window = Window(filter_shape[:rank], (stride,) * rank, (dilation,) * rank, (padding,) * rank)
@@ -52,7 +60,7 @@ def test_values_and_gradients(name, platform):
 
         return jax.jit(both)(normal(*x_shape).astype(dtype), normal(*filter_shape).astype(dtype))
 
-    with tracing_for(Target(platform, "float32")):
+    with tracing_for(TARGETS[target]):
         actual = results(lambda x, filters: convolve(x, filters, window, groups), np.float32)
         expected = results(reference, np.float64)
     for got, wanted in zip(actual, expected):

@@ -1,0 +1,55 @@
+"""Keeps fewer values from the forward pass for the backward one, on CPU.
+
+XLA takes a step's memory fresh from the system, so a kept value costs more than most arithmetic.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, wraps
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from onnx_jax.graph import Node
+from onnx_jax.ops.registry import Operator
+from onnx_jax.rewrites.attention import ATTENTION
+from onnx_jax.rewrites.editor import Editor, kind
+
+_RECOMPUTED = {"Gelu", "LayerNormalization", "RMSNormalization"}
+
+
+def keep_fewer_residuals(editor: Editor, node: Node) -> bool:
+    if kind(node) == "Relu" and editor.spec(node.inputs[0]).dtype.kind == "f":
+        editor.add(_RELU, *node.inputs, output=node.outputs[0])
+    elif kind(node) in _RECOMPUTED or node.operator is ATTENTION:
+        editor.add_node(replace(node, linked=_recomputing(node.operator)))
+    else:
+        return False
+    return True
+
+
+@cache
+def _recomputing(operator: Operator) -> Operator:
+    @wraps(operator.function)
+    def function(*inputs: Any, **attributes: Any) -> Any:
+        run: Callable[[], Any] = jax.checkpoint(lambda: operator.function(*inputs, **attributes))
+        return run()
+
+    return replace(operator, function=function)
+
+
+@jax.custom_jvp
+def relu(x: Array) -> Array:
+    return lax.optimization_barrier(jnp.maximum(x, 0))
+
+
+@relu.defjvp
+def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The next layer keeps the result anyway. The barrier stops XLA from keeping the input too."""
+    y = relu(*primals)
+    return y, jnp.where(y > 0, tangents[0], 0)
+
+
+_RELU = Operator(relu, elementwise=True)
