@@ -16,7 +16,7 @@ from onnx_jax.files.model_file import to_device
 from onnx_jax.graph import ValueInfo
 from onnx_jax.leaves import Leaves, Params, check_names, copied, is_concrete
 from onnx_jax.outputs import Outputs
-from onnx_jax.shortcuts import Shortcuts, signature
+from onnx_jax.shortcuts import Shortcuts
 from onnx_jax.tracing.meshes import sharded_like
 from onnx_jax.tracing.weights import Weights
 
@@ -58,13 +58,9 @@ class Model:
 
     def __call__(self, /, *inputs: Any, rng: jax.Array | None = None, **named: Any) -> Any:
         """Inference, on inputs given by position, by name or as one mapping."""
-        plain = not named and rng is None
-        if plain and (shortcut := self._shortcuts.get(signature(inputs))):
-            return self._packed(shortcut(*inputs))
-        results = self._blueprint.run(self._weights, inputs, named, rng)
-        if plain:
-            self._shortcuts.learn(self._blueprint, self._weights, inputs)
-        return self._packed(results)
+        if rng is None:
+            return self._packed(self._shortcuts.call(self._blueprint, self._weights, inputs, named))
+        return self._packed(self._blueprint.run(self._weights, inputs, named, rng))
 
     def apply(
         self, params: Params, /, *inputs: Any, rng: jax.Array | None = None, **named: Any

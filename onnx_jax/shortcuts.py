@@ -1,6 +1,6 @@
-"""Repeats a plain call with no checking or planning, which for a tiny model cost more than XLA."""
+"""Repeats a plain call with no checking or planning, which for a small model cost more than XLA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -9,48 +9,97 @@ import numpy as np
 from onnx_jax import limits
 from onnx_jax.blueprint import Blueprint
 from onnx_jax.boundary import GIVEN
+from onnx_jax.inputs import by_name
+from onnx_jax.ops import faults
 from onnx_jax.tracing.compiler import is_outermost
+from onnx_jax.tracing.program import Program
 from onnx_jax.tracing.weights import Weights
 
 Shortcut = Callable[..., list[Any]]
 
 
-class Shortcuts(dict[tuple[Any, ...] | None, Shortcut | None]):
-    """By the signature of the inputs: a shortcut, or None for a call that can't have one."""
+class Shortcuts:
+    def __init__(self) -> None:
+        self._settings: dict[Hashable, tuple[int, ...] | None] = {}
+        """By signature: the arguments whose values select the program, or None if none will do."""
+        self._by_setting: dict[Hashable, Shortcut] = {}
 
-    def learn(self, blueprint: Blueprint, weights: Weights, inputs: tuple[Any, ...]) -> None:
-        """Called after the long way has succeeded on these inputs."""
-        if (key := signature(inputs)) and key not in self and weights.preparable:
-            if len(self) >= limits.CACHED_STAGES:
-                self.clear()
-            self[key] = _shortcut(blueprint, weights, inputs)
+    def call(
+        self, blueprint: Blueprint, weights: Weights, inputs: tuple[Any, ...], named: dict[str, Any]
+    ) -> list[Any]:
+        keywords, values = _spread(inputs, named)
+        signature = _signature(keywords, values)
+        settings = self._settings.get(signature)
+        if settings is not None and (
+            run := self._by_setting.get(_key(signature, settings, values))
+        ):
+            return run(*values)
+        results = blueprint.run(weights, inputs, named, None)
+        if signature and weights.preparable and self._settings.get(signature, ()) is not None:
+            if len(self._settings) + len(self._by_setting) >= limits.CACHED_STAGES:
+                self._settings, self._by_setting = {}, {}
+            self._learn(signature, blueprint, weights, by_name(blueprint.inputs, inputs, named))
+        return results
+
+    def _learn(
+        self, signature: Hashable, blueprint: Blueprint, weights: Weights, given: dict[str, Any]
+    ) -> None:
+        """A call has a shortcut if it is one program, on its arguments just as they came."""
+        plan, values = blueprint.begin(weights, (given,), {})
+        names, arguments = [name + GIVEN for name in given], tuple(given.values())
+        outputs, needed = plan.graph.outputs, [need.name for need in plan.needs]
+        stage = blueprint.runner.stage(plan, values, weights, (None, ()))
+        while stage.rest and not (stage.program or stage.on_host):
+            needed += [need.name for need in stage.rest.needs]
+            stage = blueprint.runner.stage(stage.rest, values, weights, (None, ()))
+        program = stage.program
+        is_whole = not (stage.rest or stage.on_host)
+        as_given = len(values) == len(names) and all(
+            values[n] is x for n, x in zip(names, arguments)
+        )
+        if program and is_whole and as_given and program.outputs == outputs and not program.waits:
+            settings = tuple(map(names.index, needed))
+            run = _shortcut(program, weights, [names.index(name) for name in program.inputs])
+            self._by_setting[_key(signature, settings, arguments)] = run
+            self._settings[signature] = settings
+        else:
+            self._settings[signature] = None
 
 
-def signature(inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def _spread(inputs: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, tuple[Any, ...]]:
+    """The names that a call gives, and all its arguments in the order of `by_name`."""
+    if len(inputs) == 1 and type(inputs[0]) is dict:
+        return (*inputs[0], *named), (*inputs[0].values(), *named.values())
+    return (tuple(named), (*inputs, *named.values())) if named else ((), inputs)
+
+
+def _signature(keywords: tuple[str, ...], values: tuple[Any, ...]) -> Hashable:
     if not is_outermost():
         return None
-    key = [jax.enable_x64.value]
-    for x in inputs:
+    key = [jax.enable_x64.value, keywords]
+    for x in values:
         if type(x) is not np.ndarray and type(x).__name__ != "ArrayImpl":
             return None
         key += x.shape, x.dtype
     return tuple(key)
 
 
-def _shortcut(blueprint: Blueprint, weights: Weights, inputs: tuple[Any, ...]) -> Shortcut | None:
-    infos = blueprint.inputs
-    if [x.dtype for x in inputs] != [info.dtype for info in infos]:
-        return None
-    plan = blueprint.plan(frozenset(info.name for info in infos), not jax.enable_x64.value)
-    values = {info.name + GIVEN: x for info, x in zip(infos, inputs)}
-    stage = blueprint.runner.stage(plan, values, weights, (None, ()))
-    program = stage.program
-    if not program or stage.rest or stage.on_host or program.wide or program.messages:
-        return None
-    if program.waits or program.outputs != plan.graph.outputs:
-        return None
+def _key(signature: Hashable, settings: tuple[int, ...], values: tuple[Any, ...]) -> Hashable:
+    return (signature, *(values[at].tobytes() for at in settings)) if settings else signature
+
+
+def _shortcut(program: Program, weights: Weights, order: list[int]) -> Shortcut:
     forward = program.forward(weights)
-    if program.inputs == list(values):
-        return forward
-    order = [list(values).index(name) for name in program.inputs]
-    return lambda *inputs: forward(*[inputs[at] for at in order])
+
+    def run(*values: Any) -> list[Any]:
+        return forward(*[values[at] for at in order])
+
+    def run_with_care(*values: Any) -> list[Any]:
+        with jax.enable_x64(True):
+            results, report = jax.tree.unflatten(program.structure, run(*values))
+        if report is not None:
+            faults.raise_from(np.asarray(report), program.messages)
+        return results
+
+    plain: Any = jax.tree.structure(([0] * len(program.outputs), None))
+    return run if plain == program.structure and not program.wide else run_with_care

@@ -71,7 +71,7 @@ class Program:
         )
         closed, results = jax.make_jaxpr(run, return_shape=True)(*specs, randomness)
         self._trace = trace = Trace(closed)
-        self._results = jax.tree.structure(results)
+        self.structure = jax.tree.structure(results)
         self._recipes = recipes
         self._options = compiler_options(target().platform)
         self._may_embed = target().platform == "gpu"
@@ -104,7 +104,7 @@ class Program:
             else:
                 inputs = jax.tree.leaves((list(given.values()), randomness))
                 results = self.forward(weights)(*inputs)
-        return jax.tree.unflatten(self._results, results)
+        return jax.tree.unflatten(self.structure, results)
 
     def _transformed(
         self, weights: Weights, given: dict[str, Any], randomness: Randomness, shielded: bool
