@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from onnx_jax.kernels.products import einsum
 from onnx_jax.kernels.target import target
@@ -44,8 +43,8 @@ def attend(
     widens = value.dtype == jnp.float16 and target().platform == "cpu"
     dtype = weights.dtype if widens else value.dtype
     grouped = _grouped(weights.astype(dtype), value.shape[1])
-    mixed = einsum("bhqk,bhkd->bhqd", grouped, value.astype(dtype)).astype(value.dtype)
-    return mixed.reshape(*weights.shape[:3], value.shape[-1])
+    mixed = einsum("hqk,hkd->hqd", grouped, lax.collapse(value.astype(dtype), 0, 2))
+    return mixed.astype(value.dtype).reshape(*weights.shape[:3], value.shape[-1])
 
 
 def similarities(query: Array, key: Array, scale: float | Array) -> Array:
@@ -55,14 +54,14 @@ def similarities(query: Array, key: Array, scale: float | Array) -> Array:
         query, key = query.astype(wide), key.astype(wide)
     scales_first = query.dtype == wide  # It is less work, but would round a narrow type again.
     query = query * jnp.asarray(scale, wide) if scales_first else query
-    scores = einsum("bhqd,bhkd->bhqk", _grouped(query, key.shape[1]), key).astype(wide)
-    scores = scores.reshape(*query.shape[:3], key.shape[2])
+    scores = einsum("hqd,hkd->hqk", _grouped(query, key.shape[1]), lax.collapse(key, 0, 2))
+    scores = scores.astype(wide).reshape(*query.shape[:3], key.shape[2])
     return scores if scales_first else scores * jnp.asarray(scale, wide)
 
 
 def _softmax(scores: Array) -> Array:
     """Divides once a row, not once a score."""
-    top = jax.lax.stop_gradient(scores.max(-1, keepdims=True, initial=-jnp.inf))
+    top = lax.stop_gradient(scores.max(-1, keepdims=True, initial=-jnp.inf))
     powers = jnp.exp(scores - top)
     return powers * (1 / powers.sum(-1, keepdims=True))
 
@@ -74,15 +73,18 @@ def masked_softmax(scores: Array, mask: Array, sink: Array | None = None) -> Arr
     if sink is not None:
         sink = sink.astype(scores.dtype).reshape(-1, 1, 1)
         top = jnp.maximum(top, sink)
-    top = jax.lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
+    top = lax.stop_gradient(jnp.where(top == -jnp.inf, 0, top))
     powers = jnp.exp(scores - top)
     total = powers.sum(-1, keepdims=True) + (0 if sink is None else jnp.exp(sink - top))
     return powers / jnp.where(total == 0, 1, total)
 
 
 def _grouped(x: Array, groups: int) -> Array:
-    """Stacks the rows of heads that share keys and values, so that those need no repeating."""
+    """Stacks the rows of heads that share keys and values, so that those need no repeating.
+
+    The batch joins the heads, because XLA on CPU widens a 16-bit product with an axis of size 1.
+    """
     batch, heads, length, size = x.shape
     if heads % groups:
         raise ValueError(f"{heads} query heads don't split among {groups} key-value heads")
-    return x.reshape(batch, groups, heads // groups * length, size)
+    return x.reshape(batch * groups, heads // groups * length, size)

@@ -30,7 +30,7 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
         return _pointwise(seen, _as_matrix(filters))
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
-    if groups == 1 and _suits_blocks(x, window):
+    if groups == 1 and _suits_blocks(filters, window):
         return convolve(*_in_blocks(x, filters, window))
     if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
         return _on_cpu(x, filters, window, groups)
@@ -78,11 +78,13 @@ def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
     return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= max(16, fewest)
 
 
-def _suits_blocks(x: Array, window: Window) -> bool:
+def _suits_blocks(filters: Array, window: Window) -> bool:
     if max(window.strides) == 1 or max(window.dilations) > 1:
         return False
+    inputs, outputs = filters.shape[-2:]
+    is_fast_as_it_is = target().platform == "cpu" and not target().derivatives and outputs > 16
     # An image's three channels leave most of a vector or a matrix unit idle.
-    return window.kernel == window.strides or x.shape[-1] <= 4
+    return window.kernel == window.strides or (inputs <= 4 and not is_fast_as_it_is)
 
 
 def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:
@@ -115,7 +117,7 @@ def _pointwise(x: Array, filters: Array) -> Array:
         return matmul(x, filters)
     rows = math.prod(x.shape[:-1])
     on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(rows)
-    if on_cpu and rows >= 512 and rows % 2 == 0 and filters.size <= 2**16:
+    if on_cpu and rows >= 512 and rows % 2 == 0 and filters.size <= 2**13:
         # As two products, each half of the rows stays with the core that made it.
         halves = matmul(x.reshape(2, rows // 2, -1), jnp.stack([filters, filters]))
         return halves.reshape(*x.shape[:-1], -1)

@@ -34,12 +34,21 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 def matmul(a: Array, b: Array) -> Array:
     if target().derivatives == "weights" and b.ndim == 2 and a.ndim >= 2:
         return _between_fences(a, b)
+    if _is_narrow_vector(a, b):
+        # XLA streams 16-bit weights twice as fast along their rows.
+        row, columns = lax.optimization_barrier(a.reshape(1, -1)), b.T
+        return einsum("mk,nk->mn", row, columns).reshape(*a.shape[:-1], b.shape[-1])
     if (parts := _part_count(a, b)) == 1:
         return _dot(jnp.matmul, a, b)
     columns = a.reshape(-1, parts, a.shape[-1] // parts).swapaxes(0, 1)
     partial_sums = _dot(jnp.matmul, columns, b.reshape(parts, -1, b.shape[-1]))
     first, *others = lax.optimization_barrier(partial_sums)
     return sum(others, first).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _is_narrow_vector(a: Array, b: Array) -> bool:
+    is_narrow = target()[:2] == ("cpu", "bfloat16") and a.dtype == jnp.float32
+    return is_narrow and b.ndim == 2 and a.shape[-1:] == b.shape[:1] == (a.size,)
 
 
 def _between_fences(a: Array, b: Array) -> Array:

@@ -7,9 +7,8 @@ import jax
 
 from onnx_jax.graph import Node
 from onnx_jax.ops.values import ints
-from onnx_jax.rewrites.attention import ATTENTION
+from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, kind
-from onnx_jax.specs import TensorSpec
 
 
 class Row(NamedTuple):
@@ -41,7 +40,7 @@ def skip_unread_rows(editor: Editor) -> None:
     def rule(editor: Editor, node: Node) -> bool:
         output = node.outputs[0]
         if node in narrowed:
-            inputs = tuple(map(only, node.inputs, narrowed[node] + [None] * len(node.inputs)))
+            inputs = tuple(map(only, node.inputs, narrowed[node]))
             narrow[output] = editor.fresh_name()
             if kind(node) == "Reshape":
                 shape = list(editor.spec(output).shape)
@@ -79,31 +78,7 @@ def _picked_row(editor: Editor, node: Node) -> Row | None:
     return Row(axis % len(before), int(at) % size)
 
 
-def _rows_behind(editor: Editor, node: Node, row: Row) -> list[Row | None] | None:
+def _rows_behind(editor: Editor, node: Node, row: Row) -> list[Row | None]:
     """The rows of its inputs from which the node makes this row, if it works row by row."""
-    shape = editor.spec(node.outputs[0]).shape
-    specs = [editor.graph.specs.get(name) for name in node.inputs]
-    if not all(isinstance(spec, TensorSpec) for spec, name in zip(specs, node.inputs) if name):
-        return None
-
-    def broadcast(position: int) -> Row | None:
-        sizes = getattr(specs[position], "shape", ())
-        axis = row.axis - len(shape) + len(sizes)
-        return Row(axis, row.at) if axis >= 0 and sizes[axis] != 1 else None
-
-    if node.operator.elementwise and not node.operator.random:
-        return [broadcast(position) for position in range(len(specs))]
-    if node.operator is ATTENTION and row.axis == len(shape) - 2:
-        return [row, None, None, broadcast(3)]
-    match kind(node):
-        case "MatMul" if row.axis < len(shape) - 1 and editor.spec(node.inputs[1]).ndim == 2:
-            return [row]
-        case "LayerNormalization" if row.axis < node.attributes["axis"] % len(shape):
-            return [broadcast(position) for position in range(len(specs))]
-        case "Transpose" if node.attributes.get("perm"):
-            return [Row(node.attributes["perm"][row.axis], row.at)]
-        case "Reshape" if (
-            editor.spec(node.inputs[0]).shape[: row.axis + 1] == shape[: row.axis + 1]
-        ):
-            return [row]
-    return None
+    axes = axes_behind(editor, node, row.axis) or []
+    return [None if axis is None else Row(axis, row.at) for axis in axes]

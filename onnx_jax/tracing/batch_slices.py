@@ -1,92 +1,124 @@
-"""Takes a large batch through a network's convolutions a few samples at a time, on CPU.
+"""Takes a large batch through a network's layers a few samples at a time, on CPU.
 
 Their values then stay in the processor's cache, and no call has to page in fresh memory.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Node
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
-from onnx_jax.rewrites.editor import kind
-from onnx_jax.rewrites.fences import FENCE
+from onnx_jax.rewrites.axes import axes_behind
+from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 from onnx_jax.specs import StaticGraph, TensorSpec, is_small
 from onnx_jax.tracing.split import Recipes, Trace
 
-_SLICE_BYTES = 7 * 2**20
-"""Of the largest value in a slice."""
+_IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
+"""Of the largest value in a slice. Matrices serve fewer rows than filters do, so they get more."""
 
 _SMALLEST_BYTES = 4 * 2**20
-"""Once values are smaller for the whole batch, reading the filters once matters more."""
-
-_PER_SAMPLE = {"MaxPool", "AveragePool", "InstanceNormalization", "LRN"}
+"""Once values are smaller for the whole batch, reading the weights once matters more."""
 
 
 def in_batch_slices(graph: StaticGraph) -> StaticGraph:
-    first = next((node for node in graph.nodes if node.operator.channels_last), None)
-    if not first or target().platform != "cpu" or jax.device_count() > 1:
+    if target().platform != "cpu" or jax.device_count() > 1:
         return graph
     if target().derivatives:  # These keep every layer's values anyway.
         return graph
-    source = first.inputs[0]
-    batch = graph.specs[source].shape[0]
-    if not is_small(graph.specs[source].shape, math.inf) or batch < 2 or source in graph.fixed:
+    layers = [node for node in graph.nodes if _is_layer(node, graph)]
+    batch = graph.specs[layers[0].outputs[0]].shape[0] if layers else 1
+    if jax.export.is_symbolic_dim(batch) or batch < 2:
         return graph
-
-    inside, nodes = {source}, []
-    for node in graph.nodes:
-        varying = [name for name in node.reads if name not in graph.fixed]
-        if varying and inside.issuperset(varying) and _is_per_sample(node, graph, batch):
-            inside.add(node.outputs[0])
-            nodes.append(node)
+    nodes, is_sliced = _per_sample_nodes(graph, set(layers), batch)
     sizes = [_bytes(graph.specs[node.outputs[0]]) for node in nodes]
-    if max(sizes, default=0) <= _SLICE_BYTES:
+    has_images = sum(node.operator.channels_last for node in layers) > len(layers) / 2
+    limit = _IMAGE_BYTES if has_images else _ROW_BYTES
+    if max(sizes, default=0) <= limit:
         return graph
     nodes = nodes[: max(at for at, size in enumerate(sizes) if size >= _SMALLEST_BYTES) + 1]
-    fitting = max(1, batch * _SLICE_BYTES // max(sizes))
-    rows = max(n for n in range(1, fitting + 1) if batch % n == 0)
+    steps = -(-batch // max(1, batch * limit // max(sizes)))
 
-    taken = set(nodes)
-    rest = [node for node in graph.nodes if node not in taken]
-    read = {*graph.outputs, *(name for node in rest for name in node.reads)}
+    before, after = _around(graph, nodes)
+    read = {*graph.outputs, *(name for node in after for name in node.reads)}
     outputs = tuple(node.outputs[0] for node in nodes if node.outputs[0] in read)
-    part = StaticGraph(tuple(nodes), outputs, known=graph.known)
-    inputs = (source, *(name for name in part.arguments if name != source))
-    operator = Operator(partial(_mapped, part, inputs, rows))
-    mapped = Node("Slices", inputs, outputs, name="batch slices", linked=operator)
-    # What is fixed comes first, since the mapped node may read any of it.
-    start = graph.nodes.index(nodes[0])
-    early = {
-        *graph.nodes[:start],
-        *(n for n in rest if graph.fixed.issuperset(filter(None, n.outputs))),
-    }
-    ordered = (*(n for n in rest if n in early), mapped, *(n for n in rest if n not in early))
-    return replace(graph, nodes=ordered)
+    known = {name: value for name, value in graph.known.items() if not is_sliced.get(name)}
+    part = StaticGraph(tuple(nodes), outputs, graph.specs, known, graph.fixed)
+    sliced = tuple(name for name in part.arguments if is_sliced[name])
+    operator = Operator(partial(_mapped, part, sliced, batch, steps))
+    mapped = Node("Slices", part.arguments, outputs, name="batch slices", linked=operator)
+    return replace(graph, nodes=(*before, mapped, *after))
 
 
-def _is_per_sample(node: Node, graph: StaticGraph, batch: int) -> bool:
-    result = graph.specs.get(node.outputs[0])
-    if len(node.outputs) > 1 or not isinstance(result, TensorSpec) or result.shape[:1] != (batch,):
-        return False
-    if node.operator.random:
-        return False
-    if node.operator.elementwise or kind(node) == "Concat":
-        shapes = ((name in graph.fixed, graph.specs[name].shape) for name in node.reads)
-        spans = (
-            (fixed, len(shape) == result.ndim and shape[0] == batch) for fixed, shape in shapes
-        )
-        along_batch = kind(node) == "Concat" and node.attributes.get("axis", 1) % result.ndim == 0
-        return not along_batch and all(fixed != spans_batch for fixed, spans_batch in spans)
-    is_layer = node.operator.channels_last or kind(node) in _PER_SAMPLE
-    only_data_varies = graph.fixed.issuperset(filter(None, node.inputs[1:]))
-    return node.operator is FENCE or (is_layer and only_data_varies)
+def _is_layer(node: Node, graph: StaticGraph) -> bool:
+    multiplies = node.operator.channels_last or kind(node) in PRODUCTS
+    output = node.outputs[0]
+    return multiplies and output not in graph.fixed and graph.specs[output].ndim >= 2
+
+
+def _per_sample_nodes(
+    graph: StaticGraph, layers: set[Node], batch: int
+) -> tuple[list[Node], dict[str, bool]]:
+    """The nodes that can run as one loop, and for each value that they read whether it is sliced.
+
+    The first axis of a sliced value may also hold each sample's heads or rows.
+    """
+    editor, nodes = Editor(graph), []
+    is_sliced: dict[str, bool] = {}
+    inside, later = set[str](), set[str]()
+    for node in graph.nodes:
+        follows = not inside.isdisjoint(node.reads)
+        if later.isdisjoint(node.reads) and (follows or node in layers):
+            reads = _sliced_reads(editor, node, batch)
+            if reads and all(is_sliced.get(name, how) == how for name, how in reads):
+                is_sliced |= dict(reads) | {node.outputs[0]: True}
+                inside.add(node.outputs[0])
+                nodes.append(node)
+                continue
+        if follows or not later.isdisjoint(node.reads):
+            later.update(node.outputs)
+    return nodes, is_sliced
+
+
+def _sliced_reads(editor: Editor, node: Node, batch: int) -> set[tuple[str, bool]] | None:
+    def holds_samples(name: str) -> bool:
+        spec = editor.graph.specs.get(name)
+        if not isinstance(spec, TensorSpec) or not is_small(spec.shape, math.inf):
+            return False
+        return min(spec.shape, default=0) > 0 and spec.shape[0] % batch == 0
+
+    if not holds_samples(node.outputs[0]):
+        return None
+    if kind(node) == "Reshape" and holds_samples(node.inputs[0]):
+        return {(name, at == 0) for at, name in enumerate(node.inputs)}
+    axes = axes_behind(editor, node, 0)
+    if axes is None or any(axes):
+        return None
+    reads = {(name, axis == 0) for name, axis in zip(node.inputs, axes) if name}
+    return reads if len(reads) == len(dict(reads)) else None
+
+
+def _around(graph: StaticGraph, nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+    """The other nodes: those that don't depend on these, and those that do."""
+    taken, later = set(nodes), {node.outputs[0] for node in nodes}
+    before, after = [], []
+    for node in graph.nodes:
+        if node in taken:
+            continue
+        if later.isdisjoint(node.reads):
+            before.append(node)
+        else:
+            after.append(node)
+            later.update(node.outputs)
+    return before, after
 
 
 def _bytes(spec: TensorSpec) -> int:
@@ -94,19 +126,44 @@ def _bytes(spec: TensorSpec) -> int:
 
 
 def _mapped(
-    part: StaticGraph, names: tuple[str, ...], rows: int, x: Array, *weights: Array
+    part: StaticGraph, sliced: tuple[str, ...], batch: int, steps: int, *arguments: Array
 ) -> tuple[Array, ...]:
-    def run(*arguments: Any) -> list[Array]:
-        values: dict[str, Any] = part.known | dict(zip(names, arguments))
-        for node in part.nodes:
-            values |= call(node, values)
-        return [values[name] for name in part.outputs]
+    """Where the batch doesn't divide evenly, the last slice overlaps the one before it."""
+    given, count = dict(zip(part.arguments, arguments)), -(-batch // steps)
+    shared = {name: x for name, x in given.items() if name not in sliced}
+
+    def samples(start: Any) -> list[Array]:
+        wholes = ((given[name], len(given[name]) // batch) for name in sliced)
+        return [lax.dynamic_slice_in_dim(x, start * rows, count * rows) for x, rows in wholes]
 
     # What the kernels compute from weights is done outside the loop, where `prepare` finds it.
-    trace = Trace(jax.make_jaxpr(run)(x[:rows], *weights))
-    data, *stored = trace.jaxpr.invars[-1 - len(weights) :]
-    ready = list(trace.preparable(dict(zip(stored, names[1:])), Recipes()))
-    step = trace.function([*ready, data], trace.jaxpr.outvars)
-    prepared = trace.function(stored, ready)(*weights)
-    results = lax.map(partial(step, *prepared), x.reshape(-1, rows, *x.shape[1:]))
-    return tuple(y.reshape(-1, *y.shape[2:]) for y in results)
+    trace = Trace(
+        jax.make_jaxpr(partial(_run, part, (*shared, *sliced)))(*shared.values(), *samples(0))
+    )
+    variables = trace.jaxpr.invars[-len(given) :]
+    stored, data = variables[: len(shared)], variables[len(shared) :]
+    ready = list(trace.preparable(dict(zip(stored, shared)), Recipes()))
+    prepared = trace.function(stored, ready)(*shared.values())
+    run = trace.function([*ready, *data], trace.jaxpr.outvars)
+
+    def step(index: Array, wholes: list[Array]) -> list[Array]:
+        start = jnp.minimum(index * count, batch - count)
+        results = zip(wholes, run(*prepared, *samples(start)))
+        return [
+            lax.dynamic_update_slice_in_dim(y, new, start * (len(y) // batch), 0)
+            for y, new in results
+        ]
+
+    empty = [jnp.zeros(*part.specs[name]) for name in part.outputs]
+    return tuple(lax.fori_loop(0, steps, step, empty))
+
+
+def _run(part: StaticGraph, names: tuple[str, ...], *arguments: Any) -> list[Array]:
+    values: dict[str, Any] = part.known | dict(zip(names, arguments))
+    for node in part.nodes:
+        if kind(node) == "Reshape":  # Its shape names the whole batch.
+            [output] = node.outputs
+            values[output] = values[node.inputs[0]].reshape(-1, *part.specs[output].shape[1:])
+        else:
+            values |= call(node, values)
+    return [values[name] for name in part.outputs]

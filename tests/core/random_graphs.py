@@ -9,11 +9,11 @@ from onnx import TensorProto, helper, numpy_helper
 class RandomGraph:
     """Any value or weight may be read again by a later block, or be an output."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, batches=(1, 2)):
         self.rng = np.random.default_rng(seed)
         self.nodes, self.weights, self.values = [], {}, {}
         rank = self.pick([3, 3, 4, 4, 4, 5])
-        self.input_shape = (self.pick([1, 2]), *(self.pick([4, 6]) for _ in range(rank - 1)))
+        self.input_shape = (self.pick(batches), *(self.pick([4, 6]) for _ in range(rank - 1)))
         self.values["x"] = self.input_shape
         blocks = [getattr(self, name) for name in dir(self) if name.startswith("block_")]
         latest, outputs = "x", []

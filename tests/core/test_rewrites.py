@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import onnx_jax
-from onnx_jax.tracing import interpreter
+from onnx_jax.tracing import batch_slices, interpreter
 from onnx_jax.tracing.weights import Weights
 from tests.core.random_graphs import RandomGraph
 from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse
@@ -161,6 +161,40 @@ def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
         return jax.grad(lambda params: (model.apply(params, feeds)[0] ** 2).mean())(model.params)
 
     assert_close(gradient(fast), gradient(plain))
+
+
+@pytest.fixture
+def tiny_slices(monkeypatch):
+    for name, size in {"_IMAGE_BYTES": 1024, "_ROW_BYTES": 1024, "_SMALLEST_BYTES": 0}.items():
+        monkeypatch.setattr(batch_slices, name, size)
+
+
+@pytest.mark.parametrize("seed", seeds(25, 400))
+def test_random_graphs_keep_their_values_in_slices(seed, tiny_slices):
+    graph = RandomGraph(2000 + seed, batches=(4, 5, 6))
+    x = normal(*graph.input_shape)
+    assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
+
+
+def test_attention_runs_in_uneven_slices_with_each_samples_mask(tiny_slices):
+    text = """g (float[7,6,8] x, float[7,1,1,6] mask) => (y) {
+        h = MatMul(x, w)
+        split = Reshape(h, by_head)
+        q = Transpose <perm = [0, 2, 1, 3]> (split)
+        merged = Reshape(q, all_heads)
+        flipped = Transpose <perm = [0, 2, 1]> (merged)
+        k = Reshape(flipped, as_keys)
+        products = MatMul(q, k)
+        scores = Add(products, mask)
+        weights = Softmax(scores)
+        y = MatMul(weights, q)
+    }"""
+    shapes = {"by_head": [7, 6, 2, 4], "all_heads": [14, 6, 4], "as_keys": [7, 2, 4, 6]}
+    proto = parse(text, w=normal(8, 8) / 3, **shapes)
+    model, feeds = onnx_jax.load(proto), {"x": normal(7, 6, 8), "mask": normal(7, 1, 1, 6)}
+    assert_close(model(feeds), onnx_runtime(proto, feeds))
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+        assert "f32[4,2,6,6] = exp" in str(jax.make_jaxpr(model)(feeds))
 
 
 def test_bfloat16_between_products_stays_near_float32(monkeypatch):

@@ -5,15 +5,22 @@ import numpy as np
 import pytest
 
 import onnx_jax
-from tests.helpers import normal
+from tests.helpers import assert_same, node_model, normal
 
 
 @pytest.mark.parametrize(("a", "b"), [((2, 9, 768), (768, 40)), ((49, 320), (320, 16))])
 def test_values_and_gradients(a, b):
     a, b = normal(*a), normal(*b)
-    y, pull_back = jax.vjp(onnx_jax.op("MatMul"), a, b)
+    y, (_, pull_back) = onnx_jax.op("MatMul")(a, b), jax.vjp(onnx_jax.op("MatMul"), a, b)
     cotangent = normal(*y.shape).astype(float)
     rows = cotangent.reshape(-1, b.shape[1])
     expected = a.astype(float) @ b, cotangent @ b.T, a.reshape(len(rows), -1).T @ rows
     for got, wanted in zip((y, *pull_back(cotangent.astype(np.float32))), expected):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("shape", [(40,), (1, 40), (1, 1, 40)])
+def test_one_row_in_bfloat16(shape):
+    a, b = (normal(*each).astype(jax.numpy.bfloat16).astype("f") for each in (shape, (40, 7)))
+    model, feeds = node_model("MatMul", [a, b], stored=[1])
+    assert_same(onnx_jax.load(model, precision="bfloat16")(feeds), a @ b, atol=1e-5)

@@ -1,0 +1,62 @@
+"""Finds the axes along which a node treats each position on its own."""
+
+from onnx_jax.graph import Node
+from onnx_jax.ops.values import ints
+from onnx_jax.rewrites.attention import ATTENTION
+from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.fences import FENCE
+from onnx_jax.specs import TensorSpec
+
+_PER_SAMPLE = {"MaxPool", "AveragePool", "InstanceNormalization", "LRN"}
+
+
+def axes_behind(editor: Editor, node: Node, axis: int) -> list[int | None] | None:
+    """If a part of the result along `axis` comes from the same part of the inputs: their axes.
+
+    An input that is read whole has None.
+    """
+    specs = (editor.graph.specs.get(name) for name in (*node.inputs, *node.outputs) if name)
+    if len(node.outputs) > 1 or not all(isinstance(spec, TensorSpec) for spec in specs):
+        return None
+    leading = (
+        _leading_axes(editor, node, axis) if node.inputs and not node.operator.random else None
+    )
+    return leading and (leading + [None] * len(node.inputs))[: len(node.inputs)]
+
+
+def _leading_axes(editor: Editor, node: Node, axis: int) -> list[int | None] | None:
+    shape = editor.spec(node.outputs[0]).shape
+    shapes = [editor.spec(name).shape if name else () for name in node.inputs]
+    rank, attributes = len(shape), node.attributes
+    aligned = ((sizes, axis - rank + len(sizes)) for sizes in shapes)
+    broadcast = [at if at >= 0 and sizes[at] != 1 else None for sizes, at in aligned]
+
+    if node.operator.elementwise or node.operator is FENCE:
+        return broadcast
+    if node.operator is ATTENTION and axis < rank - 1:
+        return [axis, None, None, *broadcast[3:]] if axis == rank - 2 else broadcast
+    if node.operator.channels_last or kind(node) in _PER_SAMPLE:
+        adds_samples = shape in shapes[1:]  # As FusedConv may.
+        return [0] if axis == 0 and not adds_samples else None
+    match kind(node):
+        case "MatMul" if axis < rank - 1 and len(shapes[1]) == 2:
+            return [axis]
+        case "MatMul" if axis < rank - 2 and min(map(len, shapes)) >= 2:
+            return broadcast
+        case "Gemm" if axis == 0 and rank == 2 and not attributes["transA"]:
+            return [0, None, *broadcast[2:]]
+        case "LayerNormalization" | "RMSNormalization" | "Softmax" | "Concat" if (
+            axis < attributes.get("axis", 1) % rank
+        ):
+            return broadcast
+        case "Slice" | "ReduceMean" if (axes := editor.argument(node, "axes")) is not None:
+            return (
+                [axis]
+                if axis < min((at % len(shapes[0]) for at in ints(axes)), default=0)
+                else None
+            )
+        case "Transpose" if attributes.get("perm"):
+            return [attributes["perm"][axis]]
+        case "Reshape" if shapes[0][: axis + 1] == shape[: axis + 1]:
+            return [axis]
+    return None
