@@ -12,6 +12,8 @@ from jax.ad_checkpoint import checkpoint_name
 from onnx_jax.kernels.target import target
 
 UNPREPARED = "onnx_jax.unprepared"
+_LARGE_MATRIX = 2**22
+_FEW_ROWS = 64
 
 
 def unprepared(weight: Array) -> Array:
@@ -35,15 +37,29 @@ def matmul(a: Array, b: Array) -> Array:
     if target().derivatives == "weights" and b.ndim == 2 and a.ndim >= 2:
         return _between_fences(a, b)
     if _is_narrow_vector(a, b):
-        # XLA streams 16-bit weights twice as fast along their rows.
-        row, columns = lax.optimization_barrier(a.reshape(1, -1)), b.T
-        return einsum("mk,nk->mn", row, columns).reshape(*a.shape[:-1], b.shape[-1])
+        # XLA can be ten times slower on one row of 16 bits than on two.
+        twice = lax.optimization_barrier(jnp.tile(a.ravel(), (2, 1)))
+        return _dot(jnp.matmul, twice, b)[0].reshape(*a.shape[:-1], b.shape[-1])
     if (parts := _part_count(a, b)) == 1:
         return _dot(jnp.matmul, a, b)
     columns = a.reshape(-1, parts, a.shape[-1] // parts).swapaxes(0, 1)
     partial_sums = _dot(jnp.matmul, columns, b.reshape(parts, -1, b.shape[-1]))
     first, *others = lax.optimization_barrier(partial_sums)
     return sum(others, first).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def matmul_transposed(a: Array, b: Array) -> Array:
+    """`a @ b.T`. On CPU, a transposed copy of a large `b` would cost memory and gain nothing."""
+    platform, precision, derivatives = target()
+    is_plain = platform == "cpu" and precision != "bfloat16" and b.dtype == jnp.float32
+    is_static = not any(map(jax.export.is_symbolic_dim, (a.size, b.size)))
+    if derivatives or not (is_plain and is_static and b.size >= _LARGE_MATRIX and a.ndim == 2):
+        return matmul(a, b.T)
+    if len(a) > _FEW_ROWS:
+        return einsum("mk,nk->mn", a, b)
+    # The left operand is streamed as it lies, and the right one is repacked.
+    columns = lax.optimization_barrier(a[0] if len(a) == 1 else a.T)
+    return lax.optimization_barrier(_dot(jnp.matmul, b, columns)).T.reshape(len(a), len(b))
 
 
 def _is_narrow_vector(a: Array, b: Array) -> bool:

@@ -28,7 +28,8 @@ def gemm(
     """`alpha * a @ b + beta * c`. Before opset 7 `broadcast` had to allow what is now implied."""
     if a.ndim == 0 or b.ndim != 2:
         raise ValueError(f"A must have an axis and B two; they have {a.ndim} and {b.ndim}")
-    y = _scaled(matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b), alpha)
+    product = products.matmul_transposed if transB else products.matmul
+    y = _scaled(product(a.mT if transA and a.ndim > 1 else a, b), alpha)
     if c is not None and beta != 0:
         y = y + jnp.broadcast_to(_scaled(c, beta), y.shape)
     return y.astype(a.dtype)

@@ -183,9 +183,8 @@ class Program:
     def _prepare(self, weights: Weights, wanted: Sequence[Var]) -> list[jax.Array]:
         key = tuple(wanted)
         if key not in self._compiled:
-            self._compiled[key] = jax.jit(
-                on_any_mesh(self._trace.function(list(self._stored), wanted), wanted)
-            )
+            function = self._trace.function(list(self._stored), wanted)
+            self._compiled[key] = jax.jit(on_any_mesh(partial(_row_major, function), wanted))
         # Outside any transformation that is running, so that no tracer is cached.
         with no_mesh(), jax.core.eval_context(), jax.enable_x64(True):
             return self._compiled[key](*self._stored_arrays(weights, self._stored))
@@ -197,6 +196,11 @@ class Program:
     def _stored_arrays(self, weights: Weights, variables: Collection[Var]) -> list[Any]:
         names = (self._stored[var] for var in variables)
         return [self._constants[n] if n in self._constants else weights.arrays[n] for n in names]
+
+
+def _row_major(function: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+    """Left alone, XLA makes each transposed result twice, and keeps all the first copies."""
+    return [jax.lax.optimization_barrier(x.ravel()).reshape(x.shape) for x in function(*arguments)]
 
 
 def _has_64_bits(jaxpr: Any) -> bool:

@@ -24,3 +24,14 @@ def test_one_row_in_bfloat16(shape):
     a, b = (normal(*each).astype(jax.numpy.bfloat16).astype("f") for each in (shape, (40, 7)))
     model, feeds = node_model("MatMul", [a, b], stored=[1])
     assert_same(onnx_jax.load(model, precision="bfloat16")(feeds), a @ b, atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 3, 70])
+def test_a_large_transposed_weight_is_not_copied(rows):
+    a, b = normal(rows, 2048), normal(2048, 2048)
+    proto, feeds = node_model("Gemm", [a, b], stored=[1], transB=1)
+    model = onnx_jax.load(proto)
+    before = sum(x.nbytes for x in jax.live_arrays())
+    assert_same(model(feeds), (a @ b.T.astype(float)).astype("f"), atol=5e-4)
+    if jax.default_backend() == "cpu":
+        assert sum(x.nbytes for x in jax.live_arrays()) - before < b.nbytes / 2
