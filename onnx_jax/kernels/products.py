@@ -57,9 +57,11 @@ def matmul_transposed(a: Array, b: Array) -> Array:
         return matmul(a, b.T)
     if len(a) > _FEW_ROWS:
         return einsum("mk,nk->mn", a, b)
-    # The left operand is streamed as it lies, and the right one is repacked.
-    columns = lax.optimization_barrier(a[0] if len(a) == 1 else a.T)
-    return lax.optimization_barrier(_dot(jnp.matmul, b, columns)).T.reshape(len(a), len(b))
+    # The left operand is streamed as it lies. The right one is repacked, and fills whole vectors.
+    spare = -len(a) % (16 if len(a) > 8 else 4)
+    columns = a[0] if len(a) == 1 else jnp.pad(a, [(0, spare), (0, 0)]).T
+    y = lax.optimization_barrier(_dot(jnp.matmul, b, lax.optimization_barrier(columns)))
+    return y[None] if len(a) == 1 else y.T[: len(a)]
 
 
 def _is_narrow_vector(a: Array, b: Array) -> bool:
