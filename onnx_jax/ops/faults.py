@@ -4,7 +4,6 @@ XLA can't raise, so a program returns a report of its first fault beside its out
 raises from it or, where a transformation hides it, makes the outputs visibly invalid.
 """
 
-import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,10 +31,16 @@ Messages = dict[str, int]
 @dataclass
 class Faults:
     messages: Messages
-    reports: list[Tensor] = field(default_factory=list)
+    checks: list[tuple[Tensor, Tensor]] = field(default_factory=list)
+    """Each is a report, or else has the smallest int32 for its value."""
 
     def report(self) -> Tensor:
-        return functools.reduce(first, self.reports) if self.reports else NO_FAULT
+        """The first fault. Choosing among all at once is one kernel to compile, not one each."""
+        if not self.checks:
+            return NO_FAULT
+        numbers, values = map(jnp.stack, zip(*self.checks))
+        numbers = jnp.where(values == _INT32.min, 0, numbers)
+        return jnp.stack([numbers, values], 1)[lax.argmax(numbers != 0, 0, np.int32)]
 
 
 def first(earlier: Tensor, later: Tensor) -> Tensor:
@@ -59,7 +64,7 @@ def collecting(messages: Messages | None = None, *, nested: bool = False) -> Ite
 def forward(report: Tensor) -> None:
     """Takes over a report from a `lax` body."""
     if _faults.get().messages:
-        _faults.get().reports.append(report)
+        _faults.get().checks.append((report[0], report[1]))
 
 
 def require(valid: Tensor, values: Tensor, message: str, *, marked: bool = False) -> None:
@@ -73,8 +78,7 @@ def require(valid: Tensor, values: Tensor, message: str, *, marked: bool = False
         number = faults.messages.setdefault(message, len(faults.messages) + 1)
         shown = jnp.clip(values.astype(jnp.float64), _INT32.min + 1, _INT32.max).astype(jnp.int32)
         worst = jnp.where(valid, _INT32.min, shown).max()
-        signed = np.int32(-number if marked else number)
-        faults.reports.append(jnp.stack([jnp.where(worst == _INT32.min, 0, signed), worst]))
+        faults.checks.append((np.int32(-number if marked else number), worst))
 
 
 def raise_from(report: np.ndarray, messages: Messages) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,14 @@ def kind(node: Node) -> str:
     is_ours = not node.domain and node.linked is find("", node.op_type, node.version)
     aligns_by_axis = "broadcast" in node.attributes and "axis" in node.attributes
     return node.op_type if is_ours and not aligns_by_axis else ""
+
+
+def argument(node: Node, parameter: str, known: Mapping[str, np.ndarray]) -> Any:
+    """An attribute, or the known input that it became in later versions, or else None."""
+    for position, name in enumerate(node.inputs):
+        if name and node.operator.input_name(position) == parameter:
+            return known.get(name)
+    return node.attributes.get(parameter)
 
 
 def is_added(node: Node) -> bool:
@@ -87,11 +95,7 @@ class Editor:
         return float(value.item()) if is_number else None  # type: ignore[union-attr]
 
     def argument(self, node: Node, parameter: str) -> Any:
-        """An attribute, or the static input that it became in later versions, or else None."""
-        for position, name in enumerate(node.inputs):
-            if name and node.operator.input_name(position) == parameter:
-                return self.graph.known[name]
-        return node.attributes.get(parameter)
+        return argument(node, parameter, self.graph.known)
 
     def constant(self, value: Any) -> str:
         name = self.fresh_name()

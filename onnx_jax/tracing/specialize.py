@@ -79,7 +79,7 @@ class _Specializer:
         self.source = graph
         self.infer = Inference(run)
         self.graph = StaticGraph((), ())
-        self.selections = Selections(self.graph, self.add) if optimize else None
+        self.selections = Selections(self.graph, self.add, self.set_constant) if optimize else None
         self.constants: dict[str, Any] = {}
         self.computable: set[str] = set()  # Values that follow from constants alone.
         self.undecided: dict[Node, NodeError] = {}  # Why arithmetic on symbols didn't fold.

@@ -8,9 +8,45 @@ import onnx_jax
 from tests.helpers import assert_same, normal, onnx_runtime, parse
 
 TENSORS = {"zero": np.float32(0), "first": [0], "second": [1], "flat": [-1], "at": 0}
+TENSORS |= {"one": 1, "column_shape": [-1, 1], "pads": [0, 1, 0, 0], "last": [4]}
 SELECT = "mask = Greater(x, zero) found = NonZero(mask) rows = Transpose(found)"
 COUNT = "size = Shape(rows) count = Gather(size, first)"
+ROWS = """
+    column = Gather <axis = 1> (x, at)
+    mask = Greater(column, zero)
+    found = NonZero(mask)
+    rows = Transpose(found)
+    old = GatherND(x, rows)
+    shape = Shape(old)
+    count = Gather(shape, at)
+    numbers = Range(at, count, one)
+    tall = Reshape(numbers, column_shape)
+"""
 IDIOMS = {
+    "functions of a row": f"""{ROWS}
+        shares = Softmax <axis = -1> (old)
+        totals = CumSum(shares, one)
+        padded = Pad(totals, pads)
+        cut = Slice(padded, first, last, second)
+        top = ReduceMax(cut, second)
+        new = Mul(cut, top)
+        y = ScatterND(x, rows, new)""",
+    "set a column of the rows": f"""{ROWS}
+        size = Shape(tall)
+        zeros = Expand(at, size)
+        places = Concat <axis = -1> (tall, zeros)
+        length = Shape(numbers)
+        fill = ConstantOfShape <value = float[1] {{7}}> (length)
+        new = ScatterND(old, places, fill)
+        y = ScatterND(x, rows, new)""",
+    "an index that only selected rows keep in range": f"""{ROWS}
+        head = Slice(old, first, second, second)
+        is_other = LessOrEqual(head, zero)
+        flag = Cast <to = 7> (is_other)
+        index = Mul(flag, last)
+        picked = GatherElements <axis = 1> (old, index)
+        new = Mul(old, picked)
+        y = ScatterND(x, rows, new)""",
     "update": f"{SELECT} old = GatherND(x, rows) new = Log(old) y = ScatterND(x, rows, new)",
     "fill": f"{SELECT} {COUNT} new = Expand(zero, count) y = ScatterND(x, rows, new)",
     "deal": f"{SELECT} {COUNT} all = Reshape(x, flat) new = Slice(all, first, count, first)"
@@ -52,15 +88,27 @@ def test_idiom_needs_no_stages(idiom):
 
 
 @pytest.mark.parametrize(
-    "rest",
+    "body",
     [
-        "y = GatherND(x, rows)",
-        "old = GatherND(x, rows) new = Softmax(old) y = ScatterND(x, rows, new)",
+        f"{SELECT} y = GatherND(x, rows)",
+        f"{SELECT} old = GatherND(x, rows) new = Softmax(old) y = ScatterND(x, rows, new)",
+        f"{ROWS} new = CumSum(old, at) y = ScatterND(x, rows, new)",
+        f"{ROWS} n = Cast <to = 1> (count) new = Div(old, n) y = ScatterND(x, rows, new)",
+        f"{ROWS} n = Cast <to = 1> (tall) new = Add(old, n) y = ScatterND(x, rows, new)",
+        f"{ROWS} new = Gather(old, numbers) y = ScatterND(x, rows, new)",
     ],
 )
-def test_a_truly_dynamic_selection_is_never_padded(rest):
-    proto, x = model_of(f"{SELECT} {rest}"), normal(5, 4)
+def test_a_truly_dynamic_selection_is_never_padded(body):
+    proto, x = model_of(body), normal(5, 4)
     model = onnx_jax.load(proto)
     assert_same([model(x)], onnx_runtime(proto, {"x": x}))
     with pytest.raises(onnx_jax.DynamicShapeError):
         jax.jit(model)(x)
+
+
+def test_unselected_rows_do_not_spoil_a_weights_gradient():
+    body = f"{ROWS} logs = Log(old) new = Mul(logs, w) y = ScatterND(x, rows, new)"
+    model = onnx_jax.load(parse(f"g (float[5,4] x) => (y) {{ {body} }}", w=normal(4), **TENSORS))
+    x = np.abs(normal(5, 4)) * np.float32([[1], [-1], [1], [-1], [1]])
+    gradient = jax.jit(jax.grad(lambda params: model.apply(params, x).sum()))(model.params)
+    assert_same(gradient["w"], np.log(x[::2]).sum(0))
