@@ -85,10 +85,11 @@ def _part_count(a: Array, b: Array) -> int:
     rows, (inner, columns) = math.prod(a.shape[:-1]), b.shape
     if any(map(jax.export.is_symbolic_dim, (rows, inner, columns))) or inner != a.shape[-1]:
         return 1
-    if (
-        not (16 <= rows <= 256 and 0 < columns <= min(inner, 1024))
-        or target().precision == "bfloat16"
-    ):
+    if target().precision == "bfloat16":
+        return 1
+    if rows == 1 and b.size >= 2**17 and inner <= 2048 and inner % 2 == 0:
+        return 2
+    if not (16 <= rows <= 256 and 0 < columns <= min(inner, 1024)):
         return 1
     if inner % 256 == 0:
         return inner // 256 if inner <= 4096 else 1
