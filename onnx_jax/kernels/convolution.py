@@ -26,8 +26,7 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
     if taps == 1 and groups == 1:
-        [(_, seen)] = window.taps(x)
-        return _pointwise(seen, _as_matrix(filters))
+        return _by_patches(x, filters, window, groups)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
     if groups == 1 and _suits_blocks(filters, window):
@@ -110,18 +109,6 @@ def _as_matrix(filters: Array) -> Array:
         return lax.collapse(filters, 0, -1)
     # Nearly the file's layout. A product transposes much faster than a loop does.
     return lax.optimization_barrier(lax.collapse(jnp.moveaxis(filters, -1, 0), 1)).T
-
-
-def _pointwise(x: Array, filters: Array) -> Array:
-    if _trains():
-        return matmul(x, filters)
-    rows = math.prod(x.shape[:-1])
-    on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(rows)
-    if on_cpu and rows >= 512 and rows % 2 == 0 and filters.size <= 2**13:
-        # As two products, each half of the rows stays with the core that made it.
-        halves = matmul(x.reshape(2, rows // 2, -1), jnp.stack([filters, filters]))
-        return halves.reshape(*x.shape[:-1], -1)
-    return matmul(x, filters)
 
 
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:

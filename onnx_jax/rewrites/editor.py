@@ -82,9 +82,6 @@ class Editor:
         """The same, but only if a single node reads the value, so that replacing it saves work."""
         return self.source(name, *kinds) if self._readers[name] <= 1 else None
 
-    def reader_count(self, name: str) -> int:
-        return self._readers[name]
-
     def is_fixed(self, *names: str) -> bool:
         return all(name in self.graph.fixed for name in names if name)
 

@@ -4,6 +4,7 @@ It recomputes a residual stream from its start for every layer that reads it, an
 products before a reduction into that reduction's kernel, where they run at half speed.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from jax import lax
@@ -40,7 +41,8 @@ def _streams_and_reduced(editor: Editor) -> set[str]:
     graph = editor.graph
     multiplied = {node.inputs[0] for node in graph.nodes if kind(node) in PRODUCTS}
     reduced = {node.inputs[0] for node in graph.nodes if kind(node).startswith(_REDUCTIONS)}
-    streams = {name for name in multiplied if editor.reader_count(name) > 1}
+    readers = Counter(name for node in graph.nodes for name in node.reads)
+    streams = {name for name in multiplied if readers[name] > 1}
     varying = (streams | reduced) - graph.fixed
     return {name for name in varying if not is_small(editor.spec(name).shape, _FEWEST_ELEMENTS)}
 

@@ -74,9 +74,11 @@ def _per_sample_nodes(
     editor, nodes = Editor(graph), []
     is_sliced: dict[str, bool] = {}
     inside, later = set[str](), set[str]()
+    data = {node.inputs[0] for node in layers}
+    starts = layers | {n for n in graph.nodes if kind(n) == "Transpose" and n.outputs[0] in data}
     for node in graph.nodes:
         follows = not inside.isdisjoint(node.reads)
-        if later.isdisjoint(node.reads) and (follows or node in layers):
+        if later.isdisjoint(node.reads) and (follows or node in starts):
             reads = _sliced_reads(editor, node, batch)
             if reads and all(is_sliced.get(name, how) == how for name, how in reads):
                 is_sliced |= dict(reads) | {node.outputs[0]: True}
@@ -154,7 +156,7 @@ def _mapped(
             for y, new in results
         ]
 
-    empty = [jnp.zeros(*part.specs[name]) for name in part.outputs]
+    empty = [lax.empty(*part.specs[name]) for name in part.outputs]
     return tuple(lax.fori_loop(0, steps, step, empty))
 
 

@@ -102,6 +102,18 @@ def test_a_network_is_transposed_only_at_its_ends(rewritten):
     assert op_types(nodes).count("Transpose") == 2
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+def test_a_residual_stream_is_fenced(rewritten):
+    text = """g (float[1,8,32,32] x) => (y) {
+        first = Conv(x, w)
+        stream = Relu(first)
+        second = Conv(stream, w)
+        y = Add(stream, second)
+    }"""
+    nodes = op_types(rewritten(parse(text, w=normal(8, 8, 1, 1)), x=normal(1, 8, 32, 32)))
+    assert nodes[nodes.index("Relu") + 1] == "optimization_barrier"
+
+
 BLOCK = """
     mean = ReduceMean <axes = [-1]> (x)
     centred = Sub(x, mean)

@@ -16,7 +16,6 @@ CASES = {
     "winograd, uneven padding": ((4, 9, 9, 32), (3, 3, 32, 32), 1, 1, (0, 3), 1),
     "pointwise, strided": ((2, 7, 7, 5), (1, 1, 5, 3), 2, 1, (0, 1), 1),
     "depthwise with a multiplier": ((2, 9, 8, 3), (3, 2, 1, 6), 2, 2, (2, 1), 3),
-    "tall pointwise": ((1, 24, 24, 5), (1, 1, 5, 8), 1, 1, (0, 0), 1),
     "narrow pointwise": ((1, 5, 5, 128), (1, 1, 128, 8), 1, 1, (0, 0), 1),
     "depthwise, dilated": ((2, 9, 8, 3), (3, 2, 1, 3), 1, 2, (2, 1), 3),
     "depthwise, mostly padding": ((1, 1, 2, 3), (3, 3, 1, 3), 2, 3, (4, 3), 3),

@@ -8,7 +8,9 @@ import onnx_jax
 from tests.helpers import assert_same, node_model, normal
 
 
-@pytest.mark.parametrize(("a", "b"), [((2, 9, 768), (768, 40)), ((49, 320), (320, 16)), ((1, 1, 258), (258, 512))])
+@pytest.mark.parametrize(
+    ("a", "b"), [((2, 9, 768), (768, 40)), ((49, 320), (320, 16)), ((1, 1, 258), (258, 512))]
+)
 def test_values_and_gradients(a, b):
     a, b = normal(*a), normal(*b)
     y, (_, pull_back) = onnx_jax.op("MatMul")(a, b), jax.vjp(onnx_jax.op("MatMul"), a, b)
