@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
-from onnx_jax.kernels.products import contract, einsum, matmul
+from onnx_jax.kernels.products import contract, einsum, matmul, matmul_transposed
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -46,8 +46,9 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         groups > 1 or (taps <= 4 and x.shape[-1] <= 16) or positions <= filters.shape[-1]
     )
     suits_patches |= target().precision == "bfloat16" and filters.shape[-2] >= 32
+    suits_patches |= not target().prepared and positions <= 4 * filters.shape[-1]
     # A gradient makes patches again, since they are many times as large as the data.
-    recomputed = jax.checkpoint if _trains() else lambda function: function
+    recomputed = jax.checkpoint if target().trains else lambda function: function
     patches = recomputed(partial(_by_patches, window=window, groups=groups))
     if taps <= _MOST_TAPS and suits_patches and not by_winograd:
         return patches(x, filters)
@@ -63,17 +64,13 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     return direct(x, filters).astype(dtype)
 
 
-def _trains() -> bool:
-    return target().derivatives == "weights"
-
-
 def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
     if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype == jnp.float64:
         return False
     rows, columns = window.output_sizes(x.shape[1:-1])
     tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
     # The transformed filters are four times as large, so they must be used often enough.
-    fewest = filters.shape[-1] // 4 if _trains() else 0
+    fewest = 0 if target().prepared else filters.shape[-1] // 4
     return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= max(16, fewest)
 
 
@@ -104,22 +101,28 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
     return x, jnp.moveaxis(filters, 0, -1), Window(filters.shape[1:-1], ones, ones, unpadded)
 
 
-def _as_matrix(filters: Array) -> Array:
-    if not _trains():
-        return lax.collapse(filters, 0, -1)
-    # Nearly the file's layout. A product transposes much faster than a loop does.
-    return lax.optimization_barrier(lax.collapse(jnp.moveaxis(filters, -1, 0), 1)).T
-
-
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """One product, of what the window sees at each position with the filters."""
     seen = [tap for _, tap in window.taps(x)]
+    if groups == 1 and not target().prepared:
+        return _with_filters_as_stored(seen, jnp.moveaxis(filters, -1, 0))
     if groups == 1:
-        return matmul(jnp.concatenate(seen, -1), _as_matrix(filters))
+        return matmul(jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1))
     patches = jnp.concatenate([tap.reshape(-1, groups, filters.shape[-2]) for tap in seen], -1)
     by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
     y = einsum("gpk,gko->gpo", patches.swapaxes(0, 1), by_group)
     return y.swapaxes(0, 1).reshape(*seen[0].shape[:-1], filters.shape[-1])
+
+
+def _with_filters_as_stored(seen: list[Array], filters: Array) -> Array:
+    """Files have outputs first and taps last. The smaller operand is arranged like the other."""
+    *positions, _ = seen[0].shape
+    if not jax.export.is_symbolic_dim(rows := math.prod(positions)) and rows <= len(filters):
+        patches, filters = jnp.stack(seen, -1), jnp.moveaxis(filters, -1, 1)
+    else:
+        patches = jnp.concatenate(seen, -1)
+    matrix = lax.optimization_barrier(lax.collapse(filters, 1))
+    return matmul_transposed(patches.reshape(rows, -1), matrix).reshape(*positions, len(matrix))
 
 
 def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:

@@ -19,9 +19,10 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
     filters = filters[..., 0, :].astype(wide)
     sizes = window.output_sizes(x.shape[1:-1])
     terms: Iterator[Array]
-    if target().derivatives == "weights":
-        # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
+    if not target().prepared:
         filters = lax.optimization_barrier(filters)
+    if target().trains:
+        # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
         terms = ((phase * filters[tap])[part] for tap, phase, part in window.phases(x.astype(wide)))
     elif target().platform == "cpu" and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
         terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)

@@ -34,7 +34,7 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    if target().derivatives == "weights" and b.ndim == 2 and a.ndim >= 2:
+    if target().trains and b.ndim == 2 and a.ndim >= 2:
         return _between_fences(a, b)
     if _is_narrow_vector(a, b):
         # XLA can be ten times slower on one row of 16 bits than on two.
@@ -49,12 +49,13 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def matmul_transposed(a: Array, b: Array) -> Array:
-    """`a @ b.T`. On CPU, a transposed copy of a large `b` would cost memory and gain nothing."""
-    platform, precision, derivatives = target()
-    is_plain = platform == "cpu" and precision != "bfloat16" and b.dtype == jnp.float32
+    """`a @ b.T`. On CPU, a transposed copy of `b` is only worth it if it is small and made once."""
+    platform, precision, prepared, derivatives = target()
     is_static = not any(map(jax.export.is_symbolic_dim, (a.size, b.size)))
-    if derivatives or not (is_plain and is_static and b.size >= _LARGE_MATRIX and a.ndim == 2):
+    if platform != "cpu" or derivatives or not is_static or a.ndim != 2:
         return matmul(a, b.T)
+    if precision == "bfloat16" or b.dtype != jnp.float32 or (prepared and b.size < _LARGE_MATRIX):
+        return matmul(a, b.T) if prepared else _dot(jnp.matmul, a, b.T)
     if len(a) > _FEW_ROWS:
         return einsum("mk,nk->mn", a, b)
     # The left operand is streamed as it lies. The right one is repacked, and fills whole vectors.
@@ -102,7 +103,7 @@ def einsum(equation: str, *operands: Array) -> Array:
 
 def _dot(product: Callable[..., Array], *operands: Array) -> Array:
     dtype = operands[0].dtype
-    platform, precision, _ = target()
+    platform, precision, *_ = target()
     exact = dtype == jnp.float32 and precision != "bfloat16"
     if platform == "cpu" and (exact or dtype == jnp.float16):
         # As exact as the "highest" precision, which makes a product of one row 8 times slower.

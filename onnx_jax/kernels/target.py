@@ -8,14 +8,19 @@ from typing import Literal, NamedTuple
 import jax
 
 Precision = Literal["float32", "tensorfloat32", "bfloat16"]
-Derivatives = Literal["inputs", "weights"] | None
-"""What a program on CPU may be differentiated by: its inputs alone, or its weights too."""
 
 
 class Target(NamedTuple):
     platform: str  # "cpu", "gpu", "tpu", or "any" for a program that must suit several.
     precision: Precision
-    derivatives: Derivatives = None
+    prepared: bool = True
+    """False on CPU where weights are traced or change, so that each call must arrange them."""
+    derivatives: bool = False
+    """True on CPU in the twin that derivatives go through."""
+
+    @property
+    def trains(self) -> bool:
+        return self.derivatives and not self.prepared
 
 
 _target: ContextVar[Target] = ContextVar("target")

@@ -28,7 +28,8 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(use_integer_products)
     editor.apply(use_packed_products)
     editor.apply(skip_known_minimum)
-    editor.apply(fold_batch_normalization)
+    if target().prepared or target().derivatives:  # Or else scaling the results is less work.
+        editor.apply(fold_batch_normalization)
     editor.apply(fuse_layer_normalization)
     editor.apply(fuse_gelu)
     editor.apply(fuse_log_softmax)

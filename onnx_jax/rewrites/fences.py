@@ -22,7 +22,7 @@ FENCE = Operator(lax.optimization_barrier)
 
 def add_fences(editor: Editor) -> None:
     fenced = _streams_and_reduced(editor)
-    if target().derivatives == "weights":
+    if not target().prepared:
         fenced |= _unprepared_vectors(editor)
 
     def rule(editor: Editor, node: Node) -> bool:

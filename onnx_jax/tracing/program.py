@@ -13,7 +13,7 @@ from jax.extend.core import Var, jaxprs_in_params
 
 from onnx_jax import limits
 from onnx_jax.files.model_file import to_device
-from onnx_jax.kernels.target import Derivatives, target, tracing_for
+from onnx_jax.kernels.target import target, tracing_for
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
@@ -44,7 +44,7 @@ class Program:
         randomness: Any,
         recipes: Recipes,
         messages: faults.Messages,
-        twin: Callable[[Derivatives], "Program"] | None,
+        twin: Callable[[], "Program"] | None,
     ) -> None:
         """`twin` gives the program that derivatives go through. It shares the `messages`."""
         arguments = graph.arguments
@@ -118,9 +118,8 @@ class Program:
         if not (twin := self._twin):
             return self._traced(weights, given, randomness, shielded)
         traced = {} if weights.preparable else dict(weights.arrays)
-        purpose: Derivatives = "weights" if traced else "inputs"
         return call_with_twin(
-            partial(run, self), lambda *rest: run(twin(purpose), *rest), traced, given, randomness
+            partial(run, self), lambda *rest: run(twin(), *rest), traced, given, randomness
         )
 
     def _traced(

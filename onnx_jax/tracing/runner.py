@@ -64,9 +64,9 @@ class Runner:
         # A loop has a reverse gradient only if it is compiled for its trip count.
         differentiating = plan.has_loop and _under_plain_grad((values, weights.arrays))
         random = spec_of(rng), len(iterations), differentiating
-        return self._stage(
-            plan, tuple(signature), random, Target(weights.platform, self._precision)
-        )
+        prepared = weights.preparable or weights.platform != "cpu"
+        target = Target(weights.platform, self._precision, prepared)
+        return self._stage(plan, tuple(signature), random, target)
 
     def _call_on_host(
         self,

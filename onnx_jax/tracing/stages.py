@@ -11,7 +11,7 @@ import jax
 
 from onnx_jax.calls import attributes_key
 from onnx_jax.graph import Graph, Node
-from onnx_jax.kernels.target import Derivatives, Target, tracing_for
+from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.ops.faults import Messages
 from onnx_jax.ops.scope import within
 from onnx_jax.rewrites.editor import PRODUCTS
@@ -83,8 +83,8 @@ class Planner:
                 return Program(graph, interpreter, *fixed, twin)
 
         @cache
-        def twin(derivatives: Derivatives) -> Program:
-            return build(target._replace(derivatives=derivatives), Interpreter(self.optimize))
+        def twin() -> Program:
+            return build(target._replace(derivatives=True), Interpreter(self.optimize))
 
         with tracing(target):
             jax.eval_shape(specialize, randomness[0])

@@ -33,8 +33,9 @@ CASES = {
 
 TARGETS = {
     "cpu": Target("cpu", "float32"),
-    "cpu, for input gradients": Target("cpu", "float32", "inputs"),
-    "cpu, for weight gradients": Target("cpu", "float32", "weights"),
+    "cpu, for input gradients": Target("cpu", "float32", derivatives=True),
+    "cpu, for weight gradients": Target("cpu", "float32", prepared=False, derivatives=True),
+    "cpu, with traced weights": Target("cpu", "float32", prepared=False),
     "gpu": Target("gpu", "float32"),
 }
 
