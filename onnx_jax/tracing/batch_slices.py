@@ -28,21 +28,26 @@ _IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
 _SMALLEST_BYTES = 4 * 2**20
 """Once values are smaller for the whole batch, reading the weights once matters more."""
 
+_FEWEST_BYTES = 2**16
+"""A program whose values are smaller is left to `vmap` as it is."""
+
+
+def samples_per_slice(graph: StaticGraph) -> int | None:
+    """How many calls of the graph fit in one slice, if that limit is worth keeping."""
+    layers = _layers(graph)
+    specs = (graph.specs[node.outputs[0]] for node in layers)
+    largest = max((_bytes(spec) for spec in specs if is_small(spec.shape, math.inf)), default=0)
+    return max(1, _limit(layers) // largest) if largest >= _FEWEST_BYTES else None
+
 
 def in_batch_slices(graph: StaticGraph) -> StaticGraph:
-    if target().platform != "cpu" or jax.device_count() > 1:
-        return graph
-    if target().derivatives:  # These keep every layer's values anyway.
-        return graph
-    layers = [node for node in graph.nodes if _is_layer(node, graph)]
+    layers = _layers(graph)
     batch = graph.specs[layers[0].outputs[0]].shape[0] if layers else 1
     if jax.export.is_symbolic_dim(batch) or batch < 2:
         return graph
     nodes, is_sliced = _per_sample_nodes(graph, set(layers), batch)
     sizes = [_bytes(graph.specs[node.outputs[0]]) for node in nodes]
-    has_images = sum(node.operator.channels_last for node in layers) > len(layers) / 2
-    limit = _IMAGE_BYTES if has_images else _ROW_BYTES
-    if max(sizes, default=0) <= limit:
+    if max(sizes, default=0) <= (limit := _limit(layers)):
         return graph
     nodes = nodes[: max(at for at, size in enumerate(sizes) if size >= _SMALLEST_BYTES) + 1]
     steps = -(-batch // max(1, batch * limit // max(sizes)))
@@ -58,10 +63,18 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     return replace(graph, nodes=(*before, mapped, *after))
 
 
-def _is_layer(node: Node, graph: StaticGraph) -> bool:
-    multiplies = node.operator.channels_last or kind(node) in PRODUCTS
-    output = node.outputs[0]
-    return multiplies and output not in graph.fixed and graph.specs[output].ndim >= 2
+def _layers(graph: StaticGraph) -> list[Node]:
+    """The nodes that call for slices. A gradient has none: it keeps every layer's values anyway."""
+    if target().platform != "cpu" or jax.device_count() > 1 or target().derivatives:
+        return []
+    products = (n for n in graph.nodes if n.operator.channels_last or kind(n) in PRODUCTS)
+    varying = (node for node in products if node.outputs[0] not in graph.fixed)
+    return [node for node in varying if graph.specs[node.outputs[0]].ndim >= 2]
+
+
+def _limit(layers: list[Node]) -> int:
+    has_images = sum(node.operator.channels_last for node in layers) > len(layers) / 2
+    return _IMAGE_BYTES if has_images else _ROW_BYTES
 
 
 def _per_sample_nodes(

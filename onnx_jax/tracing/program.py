@@ -25,6 +25,7 @@ from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
 from onnx_jax.tracing.twins import call_with_twin
+from onnx_jax.tracing.vmap_slices import mapped_in_slices
 from onnx_jax.tracing.weights import Weights
 
 Randomness = tuple[jax.Array | None, tuple[Any, ...]]
@@ -45,14 +46,18 @@ class Program:
         recipes: Recipes,
         messages: faults.Messages,
         twin: Callable[[], "Program"] | None,
+        slice_size: int | None,
     ) -> None:
-        """`twin` gives the program that derivatives go through. It shares the `messages`."""
+        """`twin` gives the program that derivatives go through. It shares the `messages`.
+
+        `slice_size` is how many samples of a `vmap` to run at a time.
+        """
         arguments = graph.arguments
         stored = [name for name in arguments if name in weights or name in constants]
         self.inputs = [name for name in arguments if name not in weights and name not in constants]
         self.outputs = graph.outputs
         self.messages = messages
-        self._twin = twin
+        self._twin, self._slice_size = twin, slice_size
 
         def run(stored_values: list[Any], inputs: list[Any], randomness: Randomness) -> Any:
             values = dict(zip(stored, stored_values)) | dict(zip(self.inputs, inputs))
@@ -160,6 +165,8 @@ class Program:
         key = prepared, bool(options)
         if key not in self._compiled:
             function = self._function(self._preparable if prepared else self._stored)
+            if self._slice_size and not (outermost or self._has_doubles):
+                function = mapped_in_slices(jax.jit(function), self._slice_size)
             self._compiled[key] = jax.jit(function, compiler_options=options)
         return self._compiled[key]
 

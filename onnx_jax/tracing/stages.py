@@ -16,7 +16,7 @@ from onnx_jax.ops.faults import Messages
 from onnx_jax.ops.scope import within
 from onnx_jax.rewrites.editor import PRODUCTS
 from onnx_jax.specs import Known, StaticGraph, placeholder
-from onnx_jax.tracing.batch_slices import in_batch_slices
+from onnx_jax.tracing.batch_slices import in_batch_slices, samples_per_slice
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import no_mesh
 from onnx_jax.tracing.program import Program
@@ -78,9 +78,11 @@ class Planner:
 
         def build(target: Target, interpreter: Interpreter, twin: Any = None) -> Program:
             with tracing(target):
-                graph = self._tuned(interpreter.optimized(cut.graph))
+                graph, slice_size = interpreter.optimized(cut.graph), None
+                if self.optimize and self.slice_batches:
+                    graph, slice_size = in_batch_slices(graph), samples_per_slice(graph)
                 fixed = weights, cut.constants, randomness, self.recipes, messages
-                return Program(graph, interpreter, *fixed, twin)
+                return Program(graph, interpreter, *fixed, twin, slice_size)
 
         @cache
         def twin() -> Program:
@@ -96,9 +98,6 @@ class Planner:
             program = self.programs.get(key) or build(target, interpreter, twin if gains else None)
             self.programs[key] = program
         return _assemble(program, cut, plan.graph.outputs, weights | cut.constants)
-
-    def _tuned(self, graph: StaticGraph) -> StaticGraph:
-        return in_batch_slices(graph) if self.optimize and self.slice_batches else graph
 
 
 def _multiplies(graph: StaticGraph) -> bool:

@@ -29,7 +29,8 @@ def call_with_twin(function: Function, twin: Function, *operands: Any) -> list[A
 
     switch = jax.custom_jvp(on_traced(function))
     switch.defjvp(lambda xs, ts: _sparse_jvp(on_traced(twin), *xs, *ts), symbolic_zeros=True)
-    return switch(traced)
+    # `custom_jvp` also wraps what `vmap` doesn't map, which would hide its data from later stages.
+    return [y.full_lower() if isinstance(y, jax.core.Tracer) else y for y in switch(traced)]
 
 
 def _sparse_jvp(function: Function, primals: dict[int, Any], tangents: dict[int, Any]) -> Any:

@@ -228,3 +228,23 @@ def test_random_graphs_keep_their_values_on_the_path_for_a_gpu(seed, monkeypatch
     graph = RandomGraph(2000 + seed)
     x = normal(*graph.input_shape)
     assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
+
+
+@pytest.mark.parametrize("size", [2, 24, 29])
+def test_vmap_runs_in_slices_and_leaves_unmapped_results_alone(size):
+    text = """g (float[1,4,64,64] x, int64[3] flags) => (y, found) {
+        y = Conv(x, w)
+        shifted = Abs(flags)
+        found = NonZero(shifted)
+    }"""
+    w, xs = normal(32, 4, 1, 1), normal(size, 1, 4, 64, 64)
+    model, flags = onnx_jax.load(parse(text, w=w)), np.array([2**40, 0, 1])
+    ys, found = jax.vmap(lambda x: tuple(model(x, flags)), out_axes=(0, None))(xs)
+    assert_close(ys, np.einsum("nbihw,oi->nbohw", xs, w[..., 0, 0]))
+    assert found.tolist() == [[0, 2]]
+
+    mapped = jax.vmap(onnx_jax.load(parse(text, w=w), outputs=["y"]))
+    is_sliced = jax.default_backend() == "cpu" and jax.device_count() == 1 and size > 2
+    assert ("scan" in str(jax.make_jaxpr(mapped)(xs))) == is_sliced
+    gradient = jax.grad(lambda x: mapped(x).sum())(xs)
+    assert_close(gradient, np.broadcast_to(w.sum(0), xs.shape))
