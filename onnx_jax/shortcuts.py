@@ -1,6 +1,7 @@
 """Repeats a plain call with no checking or planning, which for a small model cost more than XLA."""
 
 from collections.abc import Callable, Hashable, Mapping
+from operator import is_
 from typing import Any
 
 import jax
@@ -16,12 +17,13 @@ from onnx_jax.tracing.program import Program
 from onnx_jax.tracing.weights import Weights
 
 Shortcut = Callable[..., list[Any]]
+Settings = tuple[int, ...] | None
+"""The arguments whose values select the program, or None for a call that has no shortcut."""
 
 
 class Shortcuts:
     def __init__(self) -> None:
-        self._settings: dict[Hashable, tuple[int, ...] | None] = {}
-        """By signature: the arguments whose values select the program, or None if none will do."""
+        self._settings: dict[Hashable, Settings] = {}
         self._by_setting: dict[Hashable, Shortcut] = {}
 
     def call(
@@ -29,13 +31,11 @@ class Shortcuts:
     ) -> list[Any]:
         keywords, values = _spread(inputs, named)
         signature = _signature(keywords, values)
-        settings = self._settings.get(signature)
-        if settings is not None and (
-            run := self._by_setting.get(_key(signature, settings, values))
-        ):
+        settings = self._settings.get(signature, ())
+        if run := self._by_setting.get(_key(signature, settings, values)):
             return run(*values)
         results = blueprint.run(weights, inputs, named, None)
-        if signature and weights.preparable and self._settings.get(signature, ()) is not None:
+        if signature and weights.preparable and settings is not None:
             if len(self._settings) + len(self._by_setting) >= limits.CACHED_STAGES:
                 self._settings, self._by_setting = {}, {}
             self._learn(signature, blueprint, weights, by_name(blueprint.inputs, inputs, named))
@@ -54,9 +54,7 @@ class Shortcuts:
             stage = blueprint.runner.stage(stage.rest, values, weights, (None, ()))
         program = stage.program
         is_whole = not (stage.rest or stage.on_host)
-        as_given = len(values) == len(names) and all(
-            values[n] is x for n, x in zip(names, arguments)
-        )
+        as_given = len(values) == len(names) and all(map(is_, map(values.get, names), arguments))
         if program and is_whole and as_given and program.outputs == outputs and not program.waits:
             settings = tuple(map(names.index, needed))
             run = _shortcut(program, weights, [names.index(name) for name in program.inputs])
@@ -84,7 +82,7 @@ def _signature(keywords: tuple[str, ...], values: tuple[Any, ...]) -> Hashable:
     return tuple(key)
 
 
-def _key(signature: Hashable, settings: tuple[int, ...], values: tuple[Any, ...]) -> Hashable:
+def _key(signature: Hashable, settings: Settings, values: tuple[Any, ...]) -> Hashable:
     return (signature, *(values[at].tobytes() for at in settings)) if settings else signature
 
 

@@ -20,7 +20,9 @@ _MOST_TAPS = 81
 
 def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
     platform, taps = target().platform, math.prod(window.kernel)
-    if any(map(jax.export.is_symbolic_dim, x.shape[1:])) or platform == "tpu":
+    if any(map(jax.export.is_symbolic_dim, x.shape[1:])):
+        return _of_any_size(x, filters, window, groups)
+    if platform == "tpu":
         return _native(x, filters, window, groups)
     sizes = window.output_sizes(x.shape[1:-1])
     if 0 in (*sizes, *x.shape, *filters.shape):
@@ -34,6 +36,19 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
         return _on_cpu(x, filters, window, groups)
     return _native(x, filters, window, groups)
+
+
+def _of_any_size(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """JAX has no gradient where a stride leaves a symbolic remainder, so that is cut off first."""
+    if max(window.strides) == 1:
+        return _native(x, filters, window, groups)
+    sizes = x.shape[1:-1]
+    axes = zip(window.output_sizes(sizes), window.strides, window.extents, sizes, window.padding)
+    pads = tuple(
+        (low, (n - 1) * step + extent - size - low) for n, step, extent, size, (low, _) in axes
+    )
+    exact = window._replace(padding=pads).padded(x)
+    return _native(exact, filters, window._replace(padding=((0, 0),) * len(sizes)), groups)
 
 
 def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:

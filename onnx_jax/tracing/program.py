@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -35,23 +35,27 @@ _SURELY_FITS = 2**26
 """Bytes of a value."""
 
 
+class Surroundings(NamedTuple):
+    """What a program shares with its twin."""
+
+    weights: Collection[str]
+    constants: Mapping[str, jax.Array]
+    randomness: Any
+    recipes: Recipes
+    messages: faults.Messages
+
+
 class Program:
     def __init__(
         self,
         graph: StaticGraph,
         interpreter: Interpreter,
-        weights: Collection[str],
-        constants: Mapping[str, jax.Array],
-        randomness: Any,
-        recipes: Recipes,
-        messages: faults.Messages,
+        surroundings: Surroundings,
         twin: Callable[[], "Program"] | None,
         slice_size: int | None,
     ) -> None:
-        """`twin` gives the program that derivatives go through. It shares the `messages`.
-
-        `slice_size` is how many samples of a `vmap` to run at a time.
-        """
+        """Derivatives go through `twin()`, and `vmap` runs `slice_size` samples at a time."""
+        weights, constants, randomness, recipes, messages = surroundings
         arguments = graph.arguments
         stored = [name for name in arguments if name in weights or name in constants]
         self.inputs = [name for name in arguments if name not in weights and name not in constants]

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -12,14 +12,13 @@ import jax
 from onnx_jax.calls import attributes_key
 from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import Target, tracing_for
-from onnx_jax.ops.faults import Messages
 from onnx_jax.ops.scope import within
 from onnx_jax.rewrites.editor import PRODUCTS
 from onnx_jax.specs import Known, StaticGraph, placeholder
 from onnx_jax.tracing.batch_slices import in_batch_slices, samples_per_slice
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import no_mesh
-from onnx_jax.tracing.program import Program
+from onnx_jax.tracing.program import Program, Surroundings
 from onnx_jax.tracing.specialize import Cut, Need, Weight
 from onnx_jax.tracing.split import Recipes
 
@@ -65,39 +64,46 @@ class Planner:
         interpreter = Interpreter(self.optimize)
         rng_spec, depth, differentiating = random
         randomness = placeholder(rng_spec), (jax.ShapeDtypeStruct((), "int64"),) * depth
-        cuts, messages = [], Messages()
-
-        @contextmanager
-        def tracing(target: Target) -> Iterator[None]:
-            with no_mesh(), tracing_for(target), within(differentiating=differentiating):
-                yield
+        cuts = []
 
         def specialize(rng: Any) -> None:
             with within(rng=rng, iterations=()):
                 cuts.append(interpreter.specialize(plan.graph, given))
 
-        def build(target: Target, interpreter: Interpreter, twin: Any = None) -> Program:
-            with tracing(target):
-                graph, slice_size = interpreter.optimized(cut.graph), None
-                if self.optimize and self.slice_batches:
-                    graph, slice_size = in_batch_slices(graph), samples_per_slice(graph)
-                fixed = weights, cut.constants, randomness, self.recipes, messages
-                return Program(graph, interpreter, *fixed, twin, slice_size)
-
-        @cache
-        def twin() -> Program:
-            return build(target._replace(derivatives=True), Interpreter(self.optimize))
-
-        with tracing(target):
+        with _tracing(target, differentiating):
             jax.eval_shape(specialize, randomness[0])
         [cut] = cuts
         program = None
         if cut.graph.nodes:
-            gains = target.platform == "cpu" and _multiplies(cut.graph)
+            shared = Surroundings(weights, cut.constants, randomness, self.recipes, {})
+            build = partial(self._program, cut.graph, shared, differentiating)
             key = (_fingerprint(cut.graph), random, target)
-            program = self.programs.get(key) or build(target, interpreter, twin if gains else None)
-            self.programs[key] = program
+            program = self.programs[key] = self.programs.get(key) or build(target, interpreter)
         return _assemble(program, cut, plan.graph.outputs, weights | cut.constants)
+
+    def _program(
+        self,
+        graph: StaticGraph,
+        shared: Surroundings,
+        differentiating: bool,
+        target: Target,
+        interpreter: Interpreter,
+    ) -> Program:
+        twin, slice_size = None, None
+        if target.platform == "cpu" and not target.derivatives and _multiplies(graph):
+            tuned = target._replace(derivatives=True), Interpreter(self.optimize)
+            twin = cache(partial(self._program, graph, shared, differentiating, *tuned))
+        with _tracing(target, differentiating):
+            graph = interpreter.optimized(graph)
+            if self.optimize and self.slice_batches:
+                graph, slice_size = in_batch_slices(graph), samples_per_slice(graph)
+            return Program(graph, interpreter, shared, twin, slice_size)
+
+
+@contextmanager
+def _tracing(target: Target, differentiating: bool) -> Iterator[None]:
+    with no_mesh(), tracing_for(target), within(differentiating=differentiating):
+        yield
 
 
 def _multiplies(graph: StaticGraph) -> bool:

@@ -78,3 +78,15 @@ def test_a_gradient_keeps_neither_patches_nor_attention_weights():
     x = normal(1, 8, 32, 32)
     _, pull_back = jax.vjp(lambda params: model.apply(params, x), model.params)
     assert 0 < sum(np.size(kept) for kept in jax.tree.leaves(pull_back)) < 8 * x.size
+
+
+def test_an_export_with_symbolic_sizes_keeps_its_gradient():
+    graph = """g (float[N, 3, H, W] x) => (y) {
+        h = Conv <strides = [2, 2], pads = [1, 1, 1, 1]> (x, w)
+        r = Relu(h)
+        y = MaxPool <kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]> (r)
+    }"""
+    model, x = onnx_jax.load(parse(graph, w=normal(4, 3, 3, 3))), normal(2, 3, 9, 12)
+    restored = jax.export.deserialize(model.export().serialize(vjp_order=1))
+    ours, direct = (jax.grad(lambda x, f=f: f(x).sum())(x) for f in (restored.call, model))
+    assert_same(ours, direct, atol=1e-5)
