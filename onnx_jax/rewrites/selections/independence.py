@@ -18,8 +18,8 @@ def resulting_form(graph: StaticGraph, node: Node, found: Found) -> Form | None:
     fits = (_broadcasts(graph, name, each, rank) for name, each in inputs)
     match kind(node), found:
         case "Range", [None, Sizes(), None]:
-            start, step = (graph.known.get(name) for name in node.inputs[::2])
-            return "numbers" if start == 0 and step == 1 else None
+            start, step = (np.ravel(graph.known.get(name, ())) for name in node.inputs[::2])
+            return "numbers" if (start.tolist(), step.tolist()) == ([0], [1]) else None
         case "ConstantOfShape", [Sizes() as sizes] if _starts_with_count(sizes):
             return "rows"
         case "Expand", [None | Rows("rows" | "numbers") as rows, Sizes() as sizes]:
