@@ -30,6 +30,11 @@ def kind(node: Node) -> str:
     return node.op_type if is_ours and not aligns_by_axis else ""
 
 
+def is_layer(node: Node) -> bool:
+    """Whether the node is a product or a convolution, quantised ones included."""
+    return node.operator.channels_last or kind(node) in PRODUCTS
+
+
 def argument(node: Node, parameter: str, known: Mapping[str, np.ndarray]) -> Any:
     """An attribute, or the known input that it became in later versions, or else None."""
     for position, name in enumerate(node.inputs):

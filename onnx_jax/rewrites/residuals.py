@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.graph import Node
+from onnx_jax.ops import activations
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import Editor, kind
@@ -42,7 +43,7 @@ def _recomputing(operator: Operator) -> Operator:
 
 @jax.custom_jvp
 def relu(x: Array) -> Array:
-    return lax.optimization_barrier(jnp.maximum(x, 0))
+    return lax.optimization_barrier(activations.relu(x))
 
 
 @relu.defjvp

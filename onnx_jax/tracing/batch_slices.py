@@ -18,7 +18,7 @@ from onnx_jax.graph import Node
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.axes import axes_behind
-from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
+from onnx_jax.rewrites.editor import Editor, is_layer, kind
 from onnx_jax.specs import StaticGraph, TensorSpec, is_small
 from onnx_jax.tracing.split import Recipes, Trace
 
@@ -67,8 +67,7 @@ def _layers(graph: StaticGraph) -> list[Node]:
     """The nodes that call for slices. A gradient has none: it keeps every layer's values anyway."""
     if target().platform != "cpu" or jax.device_count() > 1 or target().derivatives:
         return []
-    products = (n for n in graph.nodes if n.operator.channels_last or kind(n) in PRODUCTS)
-    varying = (node for node in products if node.outputs[0] not in graph.fixed)
+    varying = (n for n in graph.nodes if is_layer(n) and n.outputs[0] not in graph.fixed)
     return [node for node in varying if graph.specs[node.outputs[0]].ndim >= 2]
 
 

@@ -13,7 +13,7 @@ from onnx_jax.calls import attributes_key
 from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.ops.scope import within
-from onnx_jax.rewrites.editor import PRODUCTS
+from onnx_jax.rewrites.editor import is_layer
 from onnx_jax.specs import Known, StaticGraph, placeholder
 from onnx_jax.tracing.batch_slices import in_batch_slices, samples_per_slice
 from onnx_jax.tracing.interpreter import Interpreter
@@ -90,7 +90,8 @@ class Planner:
         interpreter: Interpreter,
     ) -> Program:
         twin, slice_size = None, None
-        if target.platform == "cpu" and not target.derivatives and _multiplies(graph):
+        has_layers = any(map(is_layer, Graph(graph.nodes, (), ()).walk()))
+        if target.platform == "cpu" and not target.derivatives and has_layers:
             tuned = target._replace(derivatives=True), Interpreter(self.optimize)
             twin = cache(partial(self._program, graph, shared, differentiating, *tuned))
         with _tracing(target, differentiating):
@@ -104,11 +105,6 @@ class Planner:
 def _tracing(target: Target, differentiating: bool) -> Iterator[None]:
     with no_mesh(), tracing_for(target), within(differentiating=differentiating):
         yield
-
-
-def _multiplies(graph: StaticGraph) -> bool:
-    nodes = Graph(graph.nodes, (), ()).walk()
-    return any(node.op_type in PRODUCTS or node.operator.channels_last for node in nodes)
 
 
 def _assemble(

@@ -11,12 +11,14 @@ TENSORS = {"zero": np.float32(0), "first": [0], "second": [1], "flat": [-1], "at
 TENSORS |= {"one": 1, "column_shape": [-1, 1], "pads": [0, 1, 0, 0], "last": [4]}
 SELECT = "mask = Greater(x, zero) found = NonZero(mask) rows = Transpose(found)"
 COUNT = "size = Shape(rows) count = Gather(size, first)"
-ROWS = """
+PICK_ROWS = """
     column = Gather <axis = 1> (x, at)
     mask = Greater(column, zero)
     found = NonZero(mask)
     rows = Transpose(found)
     old = GatherND(x, rows)
+"""
+ROWS = f"""{PICK_ROWS}
     shape = Shape(old)
     count = Gather(shape, at)
     numbers = Range(at, count, one)
@@ -52,12 +54,7 @@ IDIOMS = {
     "deal": f"{SELECT} {COUNT} all = Reshape(x, flat) new = Slice(all, first, count, first)"
     " y = ScatterND(x, rows, new)",
     "sum": f"{SELECT} old = GatherND(x, rows) new = Sqrt(old) y = ReduceSum <keepdims = 0> (new)",
-    "update whole rows": """
-        column = Gather <axis = 1> (x, at)
-        mask = Greater(column, zero)
-        found = NonZero(mask)
-        rows = Transpose(found)
-        old = GatherND(x, rows)
+    "update whole rows": f"""{PICK_ROWS}
         new = Exp(old)
         tall = Unsqueeze(mask, second)
         shape = Shape(x)
