@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
-from onnx_jax.kernels.products import contract, einsum, matmul, matmul_transposed
+from onnx_jax.kernels.products import ALIGNMENT, contract, einsum, matmul, matmul_transposed
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -27,15 +27,23 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     sizes = window.output_sizes(x.shape[1:-1])
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
-    if taps == 1 and groups == 1:
+    if taps == 1 and groups == 1 and not _suits_cudnn(x, window):
         return _by_patches(x, filters, window, groups)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
-    if groups == 1 and _suits_blocks(filters, window):
+    if groups == 1 and taps > 1 and _suits_blocks(filters, window):
         return convolve(*_in_blocks(x, filters, window))
     if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
         return _on_cpu(x, filters, window, groups)
     return _native(x, filters, window, groups)
+
+
+def _suits_cudnn(x: Array, window: Window) -> bool:
+    """Whether a 1x1 convolution would, as a product, need kernels that slice or pad around it."""
+    positions = math.prod(x.shape[:-1])
+    if target().platform != "gpu" or jax.export.is_symbolic_dim(positions):
+        return False
+    return max(window.strides) > 1 or (x.dtype.itemsize == 2 and positions % ALIGNMENT > 0)
 
 
 def _of_any_size(x: Array, filters: Array, window: Window, groups: int) -> Array:
@@ -106,7 +114,7 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
     def merged(blocks: Array) -> Array:
         blocks = blocks.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
         array = lax.collapse(blocks, rank + 1)
-        spare = -array.shape[-1] % 8 if target().platform == "gpu" else 0
+        spare = -array.shape[-1] % ALIGNMENT if target().platform == "gpu" else 0
         return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, spare)])
 
     x = merged(window.in_blocks(x, window.output_sizes(x.shape[1:-1])))

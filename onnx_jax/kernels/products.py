@@ -12,6 +12,9 @@ from jax.ad_checkpoint import checkpoint_name
 from onnx_jax.kernels.target import target
 
 UNPREPARED = "onnx_jax.unprepared"
+ALIGNMENT = 8
+"""XLA on GPU pads each side of a 16-bit product to a multiple of this."""
+
 _LARGE_MATRIX = 2**22
 _FEW_ROWS = 64
 

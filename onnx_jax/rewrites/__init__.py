@@ -5,6 +5,7 @@ they add nodes, and `prepare` takes over whatever depends on weights alone.
 """
 
 from onnx_jax.kernels.target import target
+from onnx_jax.rewrites.aligned_rows import align_rows
 from onnx_jax.rewrites.attention import fuse_attention
 from onnx_jax.rewrites.batch_normalization import fold_batch_normalization
 from onnx_jax.rewrites.bfloat16 import keep_bfloat16
@@ -19,6 +20,7 @@ from onnx_jax.rewrites.log_softmax import fuse_log_softmax
 from onnx_jax.rewrites.packed_products import use_packed_products
 from onnx_jax.rewrites.residuals import keep_fewer_residuals
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
+from onnx_jax.rewrites.thin_layers import fuse_thin_layers
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
 from onnx_jax.specs import StaticGraph
 
@@ -40,8 +42,12 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(move_channels_last)
     if target().precision == "bfloat16" and target().platform != "cpu":
         keep_bfloat16(editor)
+    if target().platform == "gpu":
+        align_rows(editor)
     if target().platform == "cpu":
         add_fences(editor)
+        if target().prepared and not target().derivatives:
+            fuse_thin_layers(editor)
     if target().derivatives:
         editor.apply(keep_fewer_residuals)
     return editor.graph

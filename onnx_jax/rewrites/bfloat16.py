@@ -18,6 +18,7 @@ from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 
 _FOLLOWERS = {"Add", "Mul", "Concat", "Relu", "LeakyRelu", "Clip", "Gelu", "Sigmoid", "HardSwish"}
 _FOLLOWERS |= {"MaxPool", "Pad", "Reshape", "Transpose", "Slice", "Split", "LayerNormalization"}
+_FOLLOWERS |= {"GlobalAveragePool", "ReduceMean", "Flatten"}
 """The layers of a network. Other arithmetic, such as decoding boxes, needs its digits."""
 
 
@@ -59,7 +60,7 @@ def rough_gelu(x: jax.Array) -> jax.Array:
     return jax.nn.gelu(x)
 
 
-_ROUGH_GELU = Operator(rough_gelu)
+_ROUGH_GELU = Operator(rough_gelu, elementwise=True)
 
 
 def _is_product(node: Node) -> bool:

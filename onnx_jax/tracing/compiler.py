@@ -14,6 +14,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "xla_gpu_graph_min_graph_size": 1,
         # cuBLAS is as fast, and tuning Triton's products takes most of the compile time.
         "xla_gpu_enable_triton_gemm": False,
+        # Merged products have their weights joined on every call, and lose their epilogues.
+        "xla_gpu_dot_merger_threshold_mb": 0,
     },
 }
 

@@ -114,6 +114,37 @@ def test_a_residual_stream_is_fenced(rewritten):
     assert nodes[nodes.index("Relu") + 1] == "optimization_barrier"
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU gains by it.")
+@pytest.mark.parametrize(
+    ("conv", "x", "w", "rest", "is_fused"),
+    [
+        ("<strides = [2, 2], pads = [0, 0, 1, 1]> (x, w, b)", (2, 3, 130, 128), (3, 3), "", True),
+        ('<auto_pad = "SAME_LOWER", strides = [1, 2]> (x, w)', (1, 2, 70, 131), (2, 4), "", True),
+        ("<dilations = [3]> (x, w, b)", (1, 4, 4200), (5,), "", True),
+        ("(x, w, b)", (1, 16, 16, 16, 16), (1, 1, 1), "", True),
+        ("(x, w, b)", (1, 3, 70, 70), (3, 3), "unpadded", False),
+        ("(x, w, b)", (1, 3, 70, 70), (3, 3), "shared", False),
+        ("(x, w, b)", (1, 4, 70, 70), (3, 3), "", False),
+    ],
+)
+def test_a_thin_layer_joins_the_padding_after_it(rewritten, conv, x, w, rest, is_fused):
+    pads = [int(rest != "unpadded")] * 2 * len(w)
+    outputs = "y, swish" if rest == "shared" else "y"
+    text = f"""g (float[{",".join(map(str, x))}] x) => ({outputs}) {{
+        h = Conv {conv}
+        gate = Sigmoid(h)
+        swish = Mul(h, gate)
+        y = Conv <group = 16, pads = {pads}> (swish, depthwise)
+        z = Neg(y)
+    }}"""
+    weights = {
+        "w": normal(16, x[1], *w),
+        "b": normal(16),
+        "depthwise": normal(16, 1, *[3] * len(w)),
+    }
+    assert ("thin_conv" in op_types(rewritten(parse(text, **weights), x=normal(*x)))) == is_fused
+
+
 BLOCK = """
     mean = ReduceMean <axes = [-1]> (x)
     centred = Sub(x, mean)
@@ -220,6 +251,31 @@ def test_bfloat16_between_products_stays_near_float32(monkeypatch):
     )
     assert actual.dtype == np.float32
     assert 1e-4 < np.abs(actual - expected).max() / np.abs(expected).max() < 2e-2
+
+
+@pytest.mark.parametrize(("shape", "aligned"), [((1, 5, 8), 8), ((2, 5, 8), 8), ((4, 5, 8), 6)])
+def test_spare_rows_on_a_gpu_change_no_value_or_gradient(monkeypatch, shape, aligned):
+    text = f"""g (float[{",".join(map(str, shape))}] x) => (y, placed) {{
+        h = MatMul(x, w)
+        placed = Add(h, positions)
+        n = LayerNormalization <epsilon = 0.0> (h, gain)
+        ratio = Div(n, placed)
+        stream = Add(ratio, x)
+        y = MatMul(stream, w)
+    }}"""
+    proto = parse(text, w=normal(8, 8) / 8, positions=normal(5, 8) + 9, gain=normal(8))
+    x = normal(*shape)
+
+    def results(model):
+        loss = jax.grad(lambda params, x: (model.apply(params, x)[0] ** 2).sum(), (0, 1))
+        return jax.tree.leaves((model(x), loss(model.params, x)))
+
+    expected = results(onnx_jax.load(proto, optimize=False))
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    fast = onnx_jax.load(proto, precision="bfloat16")
+    assert str(jax.make_jaxpr(fast)(x)).count(f"[{shape[0]},{aligned},8] = dot_general") == 2
+    for got, wanted in zip(results(fast), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-2 * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("seed", seeds(6, 60))
