@@ -17,6 +17,9 @@ from onnx_jax.kernels.winograd import TILE, winograd
 _MOST_TAPS = 81
 """Each tap of a kernel that is spelled out adds to compile time."""
 
+_MOST_SUMMED = 27
+"""Terms of a convolution that a plain loop adds up about as fast as a product does."""
+
 
 def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
     platform, taps = target().platform, math.prod(window.kernel)
@@ -27,6 +30,8 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     sizes = window.output_sizes(x.shape[1:-1])
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
+    if target().read_once and groups == 1 and taps * x.shape[-1] <= _MOST_SUMMED:
+        return _by_multiply_adds(x, filters, window)
     if taps == 1 and groups == 1 and not _suits_cudnn(x, window):
         return _by_patches(x, filters, window, groups)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
@@ -56,7 +61,7 @@ def _of_any_size(x: Array, filters: Array, window: Window, groups: int) -> Array
         (low, (n - 1) * step + extent - size - low) for n, step, extent, size, (low, _) in axes
     )
     exact = window._replace(padding=pads).padded(x)
-    return _native(exact, filters, window._replace(padding=((0, 0),) * len(sizes)), groups)
+    return _native(exact, filters, window.unpadded, groups)
 
 
 def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
@@ -118,10 +123,19 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
         return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, spare)])
 
     x = merged(window.in_blocks(x, window.output_sizes(x.shape[1:-1])))
-    filters = merged(
-        window._replace(padding=unpadded).in_blocks(jnp.moveaxis(filters, -1, 0), ones)
-    )
+    filters = merged(window.unpadded.in_blocks(jnp.moveaxis(filters, -1, 0), ones))
     return x, jnp.moveaxis(filters, 0, -1), Window(filters.shape[1:-1], ones, ones, unpadded)
+
+
+def _by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    padded = lax.optimization_barrier(window.padded(x).astype(wide))
+    first, *others = (
+        seen[..., at : at + 1] * row
+        for tap, seen in window.unpadded.taps(padded)
+        for at, row in enumerate(filters[tap].astype(wide))
+    )
+    return sum(others, first).astype(x.dtype)
 
 
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
@@ -164,7 +178,7 @@ def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
         )
         return jnp.reshape(y, (x.shape[0], *window.output_sizes(sizes), -1))
     if any(max(pair) > n for *pair, n in zip(window.output_sizes(sizes), window.kernel, sizes)):
-        x, window = window.padded(x), window._replace(padding=((0, 0), (0, 0)))
+        x, window = window.padded(x), window.unpadded
     return _native(x, filters, window, groups, exact=True)
 
 

@@ -57,7 +57,7 @@ def convolve(
 
     edges = [(0, 0, 0), *((low, high, 0) for low, high in window.padding), (0, 0, 0)]
     x = lax.pad(x, x_zero.astype(jnp.int8), edges) if any(map(any, edges)) else x
-    window = window._replace(padding=((0, 0),) * len(window.kernel))
+    window = window.unpadded
     if _is_depthwise(filters, groups):
         filters, filters_zero = filters.astype(jnp.int32) - filters_zero, np.zeros((), np.int32)
         y = _depthwise(x, filters, window)

@@ -53,7 +53,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def matmul_transposed(a: Array, b: Array) -> Array:
     """`a @ b.T`. On CPU, a transposed copy of `b` is only worth it if it is small and made once."""
-    platform, precision, prepared, derivatives = target()
+    platform, precision, prepared, derivatives, _ = target()
     is_static = not any(map(jax.export.is_symbolic_dim, (a.size, b.size)))
     if platform != "cpu" or derivatives or not is_static or a.ndim != 2:
         return matmul(a, b.T)

@@ -17,6 +17,8 @@ class Target(NamedTuple):
     """False on CPU where weights are traced or change, so that each call must arrange them."""
     derivatives: bool = False
     """True on CPU in the twin that derivatives go through."""
+    read_once: bool = False
+    """True in a node whose result only one loop reads, each element once."""
 
     @property
     def trains(self) -> bool:

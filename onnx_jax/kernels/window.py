@@ -23,6 +23,10 @@ class Window(NamedTuple):
         """The kernel's sizes with its dilations."""
         return tuple((size - 1) * step + 1 for size, step in zip(self.kernel, self.dilations))
 
+    @property
+    def unpadded(self) -> "Window":
+        return self._replace(padding=((0, 0),) * len(self.kernel))
+
     def output_sizes(self, sizes: Sequence[int]) -> tuple[int, ...]:
         return tuple(
             jax.core.max_dim((size + sum(pads) - extent) // stride + 1, 0)

@@ -127,7 +127,7 @@ def test_a_residual_stream_is_fenced(rewritten):
         ("(x, w, b)", (1, 4, 70, 70), (3, 3), "", False),
     ],
 )
-def test_a_thin_layer_joins_the_padding_after_it(rewritten, conv, x, w, rest, is_fused):
+def test_a_thin_layer_joins_the_padding_after_it(conv, x, w, rest, is_fused):
     pads = [int(rest != "unpadded")] * 2 * len(w)
     outputs = "y, swish" if rest == "shared" else "y"
     text = f"""g (float[{",".join(map(str, x))}] x) => ({outputs}) {{
@@ -135,14 +135,16 @@ def test_a_thin_layer_joins_the_padding_after_it(rewritten, conv, x, w, rest, is
         gate = Sigmoid(h)
         swish = Mul(h, gate)
         y = Conv <group = 16, pads = {pads}> (swish, depthwise)
-        z = Neg(y)
     }}"""
     weights = {
         "w": normal(16, x[1], *w),
         "b": normal(16),
         "depthwise": normal(16, 1, *[3] * len(w)),
     }
-    assert ("thin_conv" in op_types(rewritten(parse(text, **weights), x=normal(*x)))) == is_fused
+    proto, feeds = parse(text, **weights), {"x": normal(*x)}
+    assert_matches_onnx_runtime(proto, feeds)
+    program = str(jax.make_jaxpr(onnx_jax.load(proto))(feeds))
+    assert ("dot_general" in program or "conv_general" in program) != is_fused
 
 
 BLOCK = """
