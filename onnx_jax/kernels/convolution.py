@@ -17,6 +17,9 @@ from onnx_jax.kernels.winograd import TILE, winograd
 _MOST_TAPS = 81
 """Each tap of a kernel that is spelled out adds to compile time."""
 
+_MOST_GROUPS = 8
+"""Wide groups are fastest as a convolution each, but each adds to compile time too."""
+
 _MOST_SUMMED = 27
 """Terms of a convolution that a plain loop adds up about as fast as a product does."""
 
@@ -67,7 +70,10 @@ def _of_any_size(x: Array, filters: Array, window: Window, groups: int) -> Array
 def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     sizes = window.output_sizes(x.shape[1:-1])
     positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
-    by_winograd = groups == 1 and _suits_winograd(x, filters, window)
+    by_winograd = _suits_winograd(x, filters, window, groups)
+    if 1 < groups <= _MOST_GROUPS and taps > 1 and filters.shape[-2] >= 32 and not by_winograd:
+        pairs = zip(jnp.split(x, groups, -1), jnp.split(filters, groups, -1))
+        return jnp.concatenate([convolve(*pair, window) for pair in pairs], -1)
     # XLA's convolution is slow with groups, with tiny patches, and where packing the filters
     # costs more than the few positions' patches do.
     suits_patches = (
@@ -84,7 +90,7 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     dtype, wide = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
     x, filters = x.astype(wide), filters.astype(wide)
     if by_winograd:
-        return recomputed(partial(winograd, window=window))(x, filters).astype(dtype)
+        return recomputed(partial(winograd, window=window, groups=groups))(x, filters).astype(dtype)
     direct = partial(_planar, window=window, groups=groups)
     if target().derivatives and taps <= _MOST_TAPS:
         # The convolutions that XLA derives miss its fast path, by 50 times in a loop.
@@ -92,14 +98,15 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     return direct(x, filters).astype(dtype)
 
 
-def _suits_winograd(x: Array, filters: Array, window: Window) -> bool:
+def _suits_winograd(x: Array, filters: Array, window: Window, groups: int) -> bool:
     if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype == jnp.float64:
         return False
     rows, columns = window.output_sizes(x.shape[1:-1])
     tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
     # The transformed filters are four times as large, so they must be used often enough.
     fewest = 0 if target().prepared else filters.shape[-1] // 4
-    return min(filters.shape[-2:]) >= 32 and min(rows, columns) >= TILE and tiles >= max(16, fewest)
+    is_wide = min(filters.shape[-2], filters.shape[-1] // groups) >= 32
+    return is_wide and min(rows, columns) >= TILE and tiles >= max(16, fewest)
 
 
 def _suits_blocks(filters: Array, window: Window) -> bool:
@@ -140,15 +147,27 @@ def _by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
 
 def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """One product, of what the window sees at each position with the filters."""
+    if groups > 1:
+        by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
+        y = einsum("gpk,gko->gpo", _patches_by_group(x, window, groups), by_group)
+        return y.swapaxes(0, 1).reshape(len(x), *window.output_sizes(x.shape[1:-1]), -1)
     seen = [tap for _, tap in window.taps(x)]
-    if groups == 1 and not target().prepared:
+    if not target().prepared:
         return _with_filters_as_stored(seen, jnp.moveaxis(filters, -1, 0))
-    if groups == 1:
-        return matmul(jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1))
-    patches = jnp.concatenate([tap.reshape(-1, groups, filters.shape[-2]) for tap in seen], -1)
-    by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
-    y = einsum("gpk,gko->gpo", patches.swapaxes(0, 1), by_group)
-    return y.swapaxes(0, 1).reshape(*seen[0].shape[:-1], filters.shape[-1])
+    return matmul(jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1))
+
+
+def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
+    """One gather saves two passes over the patches, but its gradient is a slow scatter."""
+    inputs = x.shape[-1] // groups
+    if target().derivatives or math.prod(window.kernel) == 1:
+        seen = [tap.reshape(-1, groups, inputs) for _, tap in window.taps(x)]
+        return jnp.concatenate(seen, -1).swapaxes(0, 1)
+    padded = lax.optimization_barrier(window.padded(x))
+    rows = lax.iota(jnp.int32, padded.size // x.shape[-1]).reshape(*padded.shape[:-1], 1) * groups
+    read = jnp.concatenate([tap for _, tap in window.unpadded.taps(rows)], -1)
+    read = lax.collapse(read, 0, -1) + lax.iota(jnp.int32, groups)[:, None, None]
+    return lax.collapse(padded.reshape(-1, inputs).at[read].get(mode="promise_in_bounds"), 2)
 
 
 def _with_filters_as_stored(seen: list[Array], filters: Array) -> Array:

@@ -1,5 +1,6 @@
 """Depthwise convolution as shifted multiply-adds in one loop. XLA's own is 50 times slower."""
 
+import math
 from collections.abc import Iterator
 
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
 _WIDEST_ROW = 256
-"""Positions in a row. The filters are repeated for each."""
+"""Positions in a row. The filters are repeated for each, which only many rows make up for."""
 
 
 def depthwise(x: Array, filters: Array, window: Window) -> Array:
@@ -24,8 +25,13 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
     if target().trains:
         # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
         terms = ((phase * filters[tap])[part] for tap, phase, part in window.phases(x.astype(wide)))
-    elif target().platform == "cpu" and window.strides == (1, 1) and sizes[1] <= _WIDEST_ROW:
-        terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
+    elif target().platform == "cpu" and set(window.strides) == {1}:
+        # The barrier keeps the activation before it in a loop of its own, which is vectorised.
+        padded = lax.optimization_barrier(window.padded(x).astype(wide))
+        if len(sizes) == 2 and sizes[0] > math.prod(window.kernel) and sizes[1] <= _WIDEST_ROW:
+            terms = _along_rows(padded, filters, window, sizes)
+        else:
+            terms = (seen * filters[tap] for tap, seen in window.unpadded.taps(padded))
     else:
         terms = (seen.astype(wide) * filters[tap] for tap, seen in window.taps(x))
     first, *others = terms

@@ -26,7 +26,16 @@ _SCALES = np.array([row[row != 0][-1] for row in _INTERPOLATION])[:, None]
 _DATA, _FILTER, _RESULT = _INTERPOLATION / _SCALES, _evaluation(3) * _SCALES, _evaluation(TILE).T
 
 
-def winograd(x: Array, filters: Array, window: Window) -> Array:
+def winograd(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
+    if groups == 1:
+        return _of_groups(x, filters[..., None, :], window)
+    x, filters = (each.reshape(*each.shape[:-1], groups, -1) for each in (x, filters))
+    y = _of_groups(lax.collapse(jnp.moveaxis(x, -2, 0), 0, 2), filters, window)
+    return lax.collapse(jnp.moveaxis(y.reshape(groups, -1, *y.shape[1:]), 0, -2), 3)
+
+
+def _of_groups(x: Array, filters: Array, window: Window) -> Array:
+    """The batch holds one group after another. Filters are (3, 3, inputs, groups, outputs)."""
     batch, height, width, channels = x.shape
     rows, columns = window.output_sizes((height, width))
     down, across = -(-rows // TILE), -(-columns // TILE)
@@ -37,8 +46,9 @@ def winograd(x: Array, filters: Array, window: Window) -> Array:
     x = _mix(_DATA, _tile_lines(x, axis=1), axis=0)
     x = _mix(_DATA, _tile_lines(x, axis=3), axis=0)
     both_axes = np.kron(_FILTER, _FILTER).astype(x.dtype)
-    transformed = jnp.tensordot(both_axes, filters.swapaxes(0, 1).reshape(9, channels, -1), 1)
-    y = x.reshape(_SPAN**2, -1, channels) @ transformed
+    taps = lax.collapse(filters.transpose(1, 0, 3, 2, 4), 0, 2)
+    transformed = lax.collapse(jnp.tensordot(both_axes, taps, 1), 0, 2)
+    y = x.reshape(len(transformed), -1, channels) @ transformed
 
     y = _mix(_RESULT, list(y.reshape(_SPAN, _SPAN, batch, down, across, -1)), axis=4)
     y = _mix(_RESULT, list(y), axis=2)
