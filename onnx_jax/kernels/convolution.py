@@ -8,7 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
-from onnx_jax.kernels.products import ALIGNMENT, contract, einsum, matmul, matmul_transposed
+from onnx_jax.kernels.products import (
+    ALIGNMENT,
+    contract,
+    einsum,
+    matmul,
+    matmul_transposed,
+    unprepared,
+)
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -137,10 +144,11 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
 def _by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     padded = lax.optimization_barrier(window.padded(x).astype(wide))
+    filters = unprepared(filters.astype(wide))
     first, *others = (
         seen[..., at : at + 1] * row
         for tap, seen in window.unpadded.taps(padded)
-        for at, row in enumerate(filters[tap].astype(wide))
+        for at, row in enumerate(filters[tap])
     )
     return sum(others, first).astype(x.dtype)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 from jax import Array, lax
 
+from onnx_jax.kernels.products import unprepared
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
@@ -17,7 +18,7 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     if (multiplier := filters.shape[-1] // x.shape[-1]) > 1:
         x = jnp.repeat(x, multiplier, -1)
-    filters = filters[..., 0, :].astype(wide)
+    filters = unprepared(filters[..., 0, :].astype(wide))  # Or each tap would be an argument.
     sizes = window.output_sizes(x.shape[1:-1])
     terms: Iterator[Array]
     if not target().prepared:

@@ -20,7 +20,7 @@ _FEW_ROWS = 64
 
 
 def unprepared(weight: Array) -> Array:
-    """Keeps what is computed from `weight` out of `prepare`, so packed weights stay packed."""
+    """Keeps what is computed from `weight` out of `prepare`, so it stays packed or whole."""
     return checkpoint_name(weight, UNPREPARED)
 
 
