@@ -12,6 +12,7 @@ import onnx
 import pytest
 
 import onnx_jax
+from onnx_jax.tracing.weights import Weights
 from tests.helpers import normal, parse
 from tests.robustness import capped
 from tests.robustness.files import externalized
@@ -64,7 +65,10 @@ def test_memory_is_flat_over_10_000_calls(path):
     assert in_a_service("calls", path) < 4 * MB  # The results alone would be 40 MB.
 
 
-def test_a_dropped_model_leaves_no_array_or_program():
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_dropped_model_leaves_no_array_or_program(monkeypatch, platform):
+    monkeypatch.setattr(Weights, "platform", platform)  # A GPU's program has weights built in.
+
     def census():
         gc.collect()
         return len(jax.live_arrays()), len(jax.devices()[0].client.live_executables())
