@@ -37,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--length", type=int, default=128, help="tokens in a sequence (default: 128)")
     add("--precision", choices=["float32", "tensorfloat32", "bfloat16"], default="float32")
     add("--device", choices=["cpu", "gpu"], default="cpu")
+    add("--inline", action="store_true", help="time with JAX's CPU dispatch made synchronous")
     add("--seconds", type=float, default=2, help="timing for each case (default: 2)")
     add("--quick", action="store_true", help="skip first result, new shape and peak memory")
     add("--json", type=Path, metavar="FILE", help="also write the rows there")
@@ -78,6 +79,11 @@ def main() -> None:
     if arguments.device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The GPU is shared with peers.
+
+    if arguments.inline:
+        import jax
+
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
 
     if arguments.mode == "scaling":
         rows = scaling.measure()

@@ -8,14 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
-from onnx_jax.kernels.products import (
-    ALIGNMENT,
-    contract,
-    einsum,
-    matmul,
-    matmul_transposed,
-    unprepared,
-)
+from onnx_jax.kernels.patches import by_multiply_adds, by_patches
+from onnx_jax.kernels.products import ALIGNMENT, contract
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -41,9 +35,9 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
     if target().read_once and groups == 1 and taps * x.shape[-1] <= _MOST_SUMMED:
-        return _by_multiply_adds(x, filters, window)
+        return by_multiply_adds(x, filters, window)
     if taps == 1 and groups == 1 and not _suits_cudnn(x, window):
-        return _by_patches(x, filters, window, groups)
+        return by_patches(x, filters, window, groups)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
     if groups == 1 and taps > 1 and _suits_blocks(filters, window):
@@ -90,7 +84,7 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     suits_patches |= not target().prepared and positions <= 4 * filters.shape[-1]
     # A gradient makes patches again, since they are many times as large as the data.
     recomputed = jax.checkpoint if target().trains else lambda function: function
-    patches = recomputed(partial(_by_patches, window=window, groups=groups))
+    patches = recomputed(partial(by_patches, window=window, groups=groups))
     if taps <= _MOST_TAPS and suits_patches and not by_winograd:
         return patches(x, filters)
     # Neither of these is fast in 16 bits.
@@ -141,54 +135,6 @@ def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, 
     return x, jnp.moveaxis(filters, 0, -1), Window(filters.shape[1:-1], ones, ones, unpadded)
 
 
-def _by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
-    wide = jnp.promote_types(x.dtype, jnp.float32)
-    padded = lax.optimization_barrier(window.padded(x).astype(wide))
-    filters = unprepared(filters.astype(wide))
-    first, *others = (
-        seen[..., at : at + 1] * row
-        for tap, seen in window.unpadded.taps(padded)
-        for at, row in enumerate(filters[tap])
-    )
-    return sum(others, first).astype(x.dtype)
-
-
-def _by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    """One product, of what the window sees at each position with the filters."""
-    if groups > 1:
-        by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
-        y = einsum("gpk,gko->gpo", _patches_by_group(x, window, groups), by_group)
-        return y.swapaxes(0, 1).reshape(len(x), *window.output_sizes(x.shape[1:-1]), -1)
-    seen = [tap for _, tap in window.taps(x)]
-    if not target().prepared:
-        return _with_filters_as_stored(seen, jnp.moveaxis(filters, -1, 0))
-    return matmul(jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1))
-
-
-def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
-    """One gather saves two passes over the patches, but its gradient is a slow scatter."""
-    inputs = x.shape[-1] // groups
-    if target().derivatives or math.prod(window.kernel) == 1:
-        seen = [tap.reshape(-1, groups, inputs) for _, tap in window.taps(x)]
-        return jnp.concatenate(seen, -1).swapaxes(0, 1)
-    padded = lax.optimization_barrier(window.padded(x))
-    rows = lax.iota(jnp.int32, padded.size // x.shape[-1]).reshape(*padded.shape[:-1], 1) * groups
-    read = jnp.concatenate([tap for _, tap in window.unpadded.taps(rows)], -1)
-    read = lax.collapse(read, 0, -1) + lax.iota(jnp.int32, groups)[:, None, None]
-    return lax.collapse(padded.reshape(-1, inputs).at[read].get(mode="promise_in_bounds"), 2)
-
-
-def _with_filters_as_stored(seen: list[Array], filters: Array) -> Array:
-    """Files have outputs first and taps last. The smaller operand is arranged like the other."""
-    *positions, _ = seen[0].shape
-    if not jax.export.is_symbolic_dim(rows := math.prod(positions)) and rows <= len(filters):
-        patches, filters = jnp.stack(seen, -1), jnp.moveaxis(filters, -1, 1)
-    else:
-        patches = jnp.concatenate(seen, -1)
-    matrix = lax.optimization_barrier(lax.collapse(filters, 1))
-    return matmul_transposed(patches.reshape(rows, -1), matrix).reshape(*positions, len(matrix))
-
-
 def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """XLA's fast convolution on CPU takes two dimensions, and no output larger than the input."""
     sizes = x.shape[1:-1]
@@ -223,41 +169,3 @@ def _native(x: Array, filters: Array, window: Window, groups: int, exact: bool =
         feature_group_count=groups,
     )
     return product(x, filters) if exact else contract(product, x, filters)
-
-
-def convolve_transposed(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
-    """A dense convolution that gives each phase of the stride its own channels, then a shuffle.
-
-    Here the window's padding is cut from the full result, and may be negative.
-    """
-    rank, zero = len(window.kernel), filters.dtype.type(0)
-    kernel = [-(-extent // stride) for extent, stride in zip(window.extents, window.strides)]
-    gaps = [
-        (0, size * stride - extent, step - 1)
-        for size, stride, extent, step in zip(
-            kernel, window.strides, window.extents, window.dilations
-        )
-    ]
-    filters = lax.pad(filters, zero, [*gaps, (0, 0, 0), (0, 0, 0)])
-    inputs, outputs = filters.shape[-2], filters.shape[-1] // groups
-    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
-    split = filters.reshape(
-        *(n for pair in zip(kernel, window.strides) for n in pair), inputs, groups, outputs
-    )
-    split = lax.rev(split, taps).transpose(*taps, 2 * rank, 2 * rank + 1, *phases, 2 * rank + 2)
-    ones, full = (1,) * rank, tuple((size - 1, size - 1) for size in kernel)
-    dense = Window(tuple(kernel), ones, ones, full)
-    y = convolve(
-        x,
-        split.reshape(*kernel, inputs, groups * math.prod(window.strides) * outputs),
-        dense,
-        groups,
-    )
-
-    batch, *sizes, _ = y.shape
-    y = y.reshape(batch, *sizes, groups, *window.strides, outputs)
-    woven = (axis for at in range(1, rank + 1) for axis in (at, at + rank + 1))
-    y = y.transpose(0, *woven, rank + 1, 2 * rank + 2)
-    y = y.reshape(batch, *(n * s for n, s in zip(sizes, window.strides)), groups * outputs)
-    crops = [(-low, -high - gap, 0) for (low, high), (_, gap, _) in zip(window.padding, gaps)]
-    return lax.pad(y, zero, [(0, 0, 0), *crops, (0, 0, 0)])

@@ -5,7 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from onnx_jax.kernels.convolution import convolve, convolve_transposed
+from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.transposed_convolution import convolve_transposed
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, per_channel

@@ -1,0 +1,60 @@
+"""Convolution spelled out, from what the window sees at each position."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from onnx_jax.kernels.products import einsum, matmul, matmul_transposed, unprepared
+from onnx_jax.kernels.target import target
+from onnx_jax.kernels.window import Window
+
+
+def by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
+    """One loop, which XLA can fuse with the nodes that follow."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    padded = lax.optimization_barrier(window.padded(x).astype(wide))
+    filters = unprepared(filters.astype(wide))
+    first, *others = (
+        seen[..., at : at + 1] * row
+        for tap, seen in window.unpadded.taps(padded)
+        for at, row in enumerate(filters[tap])
+    )
+    return sum(others, first).astype(x.dtype)
+
+
+def by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """One product, of the patches with the filters."""
+    if groups > 1:
+        by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
+        y = einsum("gpk,gko->gpo", _patches_by_group(x, window, groups), by_group)
+        return y.swapaxes(0, 1).reshape(len(x), *window.output_sizes(x.shape[1:-1]), -1)
+    seen = [tap for _, tap in window.taps(x)]
+    if not target().prepared:
+        return _with_filters_as_stored(seen, jnp.moveaxis(filters, -1, 0))
+    return matmul(jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1))
+
+
+def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
+    """One gather saves two passes over the patches, but its gradient is a slow scatter."""
+    inputs = x.shape[-1] // groups
+    if target().derivatives or math.prod(window.kernel) == 1:
+        seen = [tap.reshape(-1, groups, inputs) for _, tap in window.taps(x)]
+        return jnp.concatenate(seen, -1).swapaxes(0, 1)
+    padded = lax.optimization_barrier(window.padded(x))
+    rows = lax.iota(jnp.int32, padded.size // x.shape[-1]).reshape(*padded.shape[:-1], 1) * groups
+    read = jnp.concatenate([tap for _, tap in window.unpadded.taps(rows)], -1)
+    read = lax.collapse(read, 0, -1) + lax.iota(jnp.int32, groups)[:, None, None]
+    return lax.collapse(padded.reshape(-1, inputs).at[read].get(mode="promise_in_bounds"), 2)
+
+
+def _with_filters_as_stored(seen: list[Array], filters: Array) -> Array:
+    """Files have outputs first and taps last. The smaller operand is arranged like the other."""
+    *positions, _ = seen[0].shape
+    if not jax.export.is_symbolic_dim(rows := math.prod(positions)) and rows <= len(filters):
+        patches, filters = jnp.stack(seen, -1), jnp.moveaxis(filters, -1, 1)
+    else:
+        patches = jnp.concatenate(seen, -1)
+    matrix = lax.optimization_barrier(lax.collapse(filters, 1))
+    return matmul_transposed(patches.reshape(rows, -1), matrix).reshape(*positions, len(matrix))
