@@ -36,7 +36,7 @@ class Operator:
     channels_last: bool = False
     """Is so much faster channels-last that a transpose is worth it."""
     at_load: Callable[[Any], Iterable[Any]] | None = None
-    """Turns the file's node into those that run: to read large tables once, or split off text."""
+    """Turns the file's node into those that run: to check it, read tables or split off text."""
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

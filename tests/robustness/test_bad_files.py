@@ -79,6 +79,7 @@ def test_a_checkpoint_is_named_and_never_unpickled(tmp_path):
         ("a = Neg(y) y = Neg(a)", "cycle through node"),
         ("y = Add(x, y)", "cycle through node 'y'"),
         ("y = If<then_branch = a () => (y) {}, else_branch = b () => (x) {}>(x)", "cycle"),
+        ("y, z = If<then_branch = a () => (x) {}, else_branch = b () => (x) {}>(x)", "1 of 2 out"),
         ("y = Add(x, ghost)", "'ghost', an input of node 'Add', is not defined"),
         ("z = Neg(x)", "'y', the graph's output, is not defined"),
         ("y = Neg(x) y = Abs(x)", "'y' is defined twice"),
