@@ -1,6 +1,7 @@
 """Convolution spelled out, from what the window sees at each position."""
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +17,14 @@ def by_multiply_adds(x: Array, filters: Array, window: Window) -> Array:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     padded = lax.optimization_barrier(window.padded(x).astype(wide))
     filters = unprepared(filters.astype(wide))
-    first, *others = (
+    terms = [
         seen[..., at : at + 1] * row
         for tap, seen in window.unpadded.taps(padded)
         for at, row in enumerate(filters[tap])
-    )
-    return sum(others, first).astype(x.dtype)
+    ]
+    # Two sums, so that an addition needn't wait for the one before it.
+    chains = (reduce(lax.add, terms[start::2]) for start in range(min(2, len(terms))))
+    return reduce(lax.add, chains).astype(x.dtype)
 
 
 def by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:

@@ -122,6 +122,7 @@ def test_a_residual_stream_is_fenced(rewritten):
         ('<auto_pad = "SAME_LOWER", strides = [1, 2]> (x, w)', (1, 2, 70, 131), (2, 4), "", True),
         ("<dilations = [3]> (x, w, b)", (1, 4, 4200), (5,), "", True),
         ("(x, w, b)", (1, 16, 16, 16, 16), (1, 1, 1), "", True),
+        ("(x, w)", (1, 1, 64, 64), (1, 1), "", True),
         ("(x, w, b)", (1, 3, 70, 70), (3, 3), "unpadded", False),
         ("(x, w, b)", (1, 3, 70, 70), (3, 3), "shared", False),
         ("(x, w, b)", (1, 4, 70, 70), (3, 3), "", False),
