@@ -1,8 +1,8 @@
 """On a GPU, carries spare rows from one 16-bit product to the next, up to a multiple of eight.
 
-XLA pads and slices around each product that has another count of rows. That doubles the kernels of
-a transformer, and keeps activations out of its products. Here each changed node leaves behind a
-Slice for other readers. The spare rows repeat a real one, so they are finite wherever it is.
+XLA pads and slices around each product that has another count of rows, in kernels of their own,
+which also keep activations out of the products. Here each changed node leaves behind a Slice for
+other readers. The spare rows repeat a real one, so they are finite wherever it is.
 """
 
 import math
@@ -22,35 +22,29 @@ _NORMALIZATIONS = ("LayerNormalization", "RMSNormalization")
 
 
 def align_rows(editor: Editor) -> None:
-    longer: dict[str, str] = {}
+    longer: dict[str, dict[int, str]] = {}  # Each value's forms, by their count of spare rows.
+
+    def lengthened(name: str, spare: int) -> str:
+        forms = longer.setdefault(name, {})
+        if spare not in forms:
+            forms[spare] = editor.add(_REPEAT_LAST_ROW, name, times=spare)
+        return forms[spare]
 
     def rule(editor: Editor, node: Node) -> bool:
         follows = node.operator.elementwise or kind(node) in _NORMALIZATIONS
         follows = follows and any(name in longer for name in node.inputs)
         if not (follows or _is_narrow_product(editor, node)):
             return False
-        output = node.outputs[0]
+        output, result = node.outputs[0], editor.fresh_name()
         shape = editor.spec(output).shape
         spare, axes = _spare_rows(shape), axes_behind(editor, node, len(shape) - 2)
         if not (spare and axes):
             return False
-
-        def lengthened(name: str, axis: int | None) -> str:
-            if editor.spec(name).shape[:-1] != shape[:-1]:  # It broadcasts.
-                return name if axis is None else editor.add(_REPEAT_LAST_ROW, name, times=spare)
-            if name not in longer:
-                longer[name] = editor.add(_REPEAT_LAST_ROW, name, times=spare)
-            return longer[name]
-
-        inputs = tuple(
-            lengthened(name, axis) if axis is not None or (follows and name in longer) else name
-            for name, axis in zip(node.inputs, axes)
-        )
-        longer[output] = editor.fresh_name()
-        editor.add_node(replace(node, inputs=inputs, outputs=(longer[output],)))
-        editor.add(
-            "Slice", longer[output], output=output, starts=(0,), ends=shape[-2:-1], axes=(-2,)
-        )
+        pairs = zip(node.inputs, axes)
+        inputs = tuple(name if axis is None else lengthened(name, spare) for name, axis in pairs)
+        editor.add_node(replace(node, inputs=inputs, outputs=(result,)))
+        editor.add("Slice", result, output=output, starts=(0,), ends=(shape[-2],), axes=(-2,))
+        longer[output] = {spare: result}
         return True
 
     editor.apply(rule)
@@ -68,7 +62,8 @@ def _spare_rows(shape: tuple[int, ...]) -> int:
     """How many rows each matrix needs, for all of them together to be aligned."""
     if any(map(jax.export.is_symbolic_dim, shape)) or 0 in shape:
         return 0
-    return -shape[-2] % (ALIGNMENT // math.gcd(ALIGNMENT, math.prod(shape[:-2])))
+    spare = -shape[-2] % (ALIGNMENT // math.gcd(ALIGNMENT, math.prod(shape[:-2])))
+    return spare if 4 * spare <= shape[-2] else 0  # Under `vmap`, every sample carries them.
 
 
 def repeat_last_row(x: jax.Array, *, times: int) -> jax.Array:

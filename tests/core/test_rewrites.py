@@ -256,7 +256,7 @@ def test_bfloat16_between_products_stays_near_float32(monkeypatch):
     assert 1e-4 < np.abs(actual - expected).max() / np.abs(expected).max() < 2e-2
 
 
-@pytest.mark.parametrize(("shape", "aligned"), [((1, 5, 8), 8), ((2, 5, 8), 8), ((4, 5, 8), 6)])
+@pytest.mark.parametrize(("shape", "aligned"), [((1, 13, 8), 16), ((4, 13, 8), 14), ((1, 1, 8), 1)])
 def test_spare_rows_on_a_gpu_change_no_value_or_gradient(monkeypatch, shape, aligned):
     text = f"""g (float[{",".join(map(str, shape))}] x) => (y, placed) {{
         h = MatMul(x, w)
@@ -266,7 +266,7 @@ def test_spare_rows_on_a_gpu_change_no_value_or_gradient(monkeypatch, shape, ali
         stream = Add(ratio, x)
         y = MatMul(stream, w)
     }}"""
-    proto = parse(text, w=normal(8, 8) / 8, positions=normal(5, 8) + 9, gain=normal(8))
+    proto = parse(text, w=normal(8, 8) / 8, positions=normal(shape[1], 8) + 9, gain=normal(8))
     x = normal(*shape)
 
     def results(model):
