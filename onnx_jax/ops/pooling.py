@@ -55,7 +55,7 @@ def average_pool(
     total = window_sum(widened(x), where)
     # The overhang of `ceil_mode` is no padding, but the standard's tests count a dilated window's.
     included = where if max(where.dilations) > 1 else padded
-    counted = included.padding if count_include_pad else ((0, 0),) * len(where.kernel)
+    counted = included.padding if count_include_pad else where.unpadded.padding
     counts = _counts(x.shape[1:-1], where, counted)
     return jnp.moveaxis((total / counts.astype(total.dtype)).astype(x.dtype), -1, channel_axis)
 
