@@ -1,4 +1,4 @@
-"""Convolution of channels-last data with filters laid out (*kernel, inputs per group, outputs)."""
+"""Chooses how to convolve channels-last data with filters of (*kernel, group inputs, outputs)."""
 
 import math
 from functools import partial
@@ -8,8 +8,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.depthwise import depthwise
+from onnx_jax.kernels.equivalents import in_blocks, layer_by_layer, undilated, without_idle_taps
+from onnx_jax.kernels.native_convolution import native, of_any_size, planar
 from onnx_jax.kernels.patches import by_multiply_adds, by_patches
-from onnx_jax.kernels.products import ALIGNMENT, contract
+from onnx_jax.kernels.pieces import in_parts, in_strips
+from onnx_jax.kernels.planes import by_planes
+from onnx_jax.kernels.products import ALIGNMENT
+from onnx_jax.kernels.shifted import by_shifted_planes, by_tap_products, share_of_data
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
@@ -18,33 +23,131 @@ from onnx_jax.kernels.winograd import TILE, winograd
 _MOST_TAPS = 81
 """Each tap of a kernel that is spelled out adds to compile time."""
 
-_MOST_GROUPS = 8
+_MOST_GROUPS, _MOST_PRODUCTS = 8, 16
 """Wide groups are fastest as a convolution each, but each adds to compile time too."""
 
 _MOST_SUMMED = 27
 """Terms of a convolution that a plain loop adds up about as fast as a product does."""
 
+_FEW_CHANNELS, _VECTOR, _WIDE = 4, 16, 32
+
 
 def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
-    platform, taps = target().platform, math.prod(window.kernel)
     if any(map(jax.export.is_symbolic_dim, x.shape[1:])):
-        return _of_any_size(x, filters, window, groups)
-    if platform == "tpu":
-        return _native(x, filters, window, groups)
+        return of_any_size(x, filters, window, groups)
+    if target().platform == "tpu":
+        return native(x, filters, window, groups)
     sizes = window.output_sizes(x.shape[1:-1])
     if 0 in (*sizes, *x.shape, *filters.shape):
         return jnp.zeros((x.shape[0], *sizes, filters.shape[-1]), x.dtype)
+    on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
+    if on_cpu:
+        x, filters, window = without_idle_taps(x, filters, window)
+    taps = math.prod(window.kernel)
     if target().read_once and groups == 1 and taps * x.shape[-1] <= _MOST_SUMMED:
         return by_multiply_adds(x, filters, window)
     if taps == 1 and groups == 1 and not _suits_cudnn(x, window):
         return by_patches(x, filters, window, groups)
+    if on_cpu and _suits_planes(x, filters, window):
+        if taps * filters.shape[-2] <= 2 * _MOST_TAPS:
+            return by_planes(x, filters, window, groups)
+        return in_parts(partial(convolve, groups=groups), x, filters, window)
     if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
         return depthwise(x, filters, window)
+    if on_cpu and groups == 1 and _suits_multiply_adds(filters):
+        return lax.optimization_barrier(by_multiply_adds(x, filters, window))
     if groups == 1 and taps > 1 and _suits_blocks(filters, window):
-        return convolve(*_in_blocks(x, filters, window))
-    if platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0]):
-        return _on_cpu(x, filters, window, groups)
-    return _native(x, filters, window, groups)
+        return convolve(*in_blocks(x, filters, window))
+    return (_on_cpu if on_cpu else native)(x, filters, window, groups)
+
+
+def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    again, taps = partial(convolve, groups=groups), math.prod(window.kernel)
+    if len(window.kernel) > 2 and filters.shape[-2:] != (1, groups):
+        return layer_by_layer(again, x, filters, window, groups)
+    if _suits_winograd(x, filters, window, groups):
+        if max(window.dilations) > 1:
+            return undilated(again, x, filters, window)
+        return winograd(*_widened(x, filters), window, groups).astype(x.dtype)
+    if 1 < groups <= _MOST_GROUPS and taps > 1 and filters.shape[-2] >= _WIDE:
+        pairs = zip(jnp.split(x, groups, -1), jnp.split(filters, groups, -1))
+        return jnp.concatenate([convolve(*pair, window) for pair in pairs], -1)
+    if taps > _MOST_TAPS and (groups > 1 or target().derivatives or len(window.kernel) > 2):
+        return in_parts(again, x, filters, window)
+    if groups == 1 and _suits_tap_products(x, filters, window):
+        return by_tap_products(*_widened(x, filters), window).astype(x.dtype)
+    spelled_out = partial(_spelled_out, window=window, groups=groups)
+    if taps <= _MOST_TAPS and _suits_spelling_out(x, filters, window, groups):
+        return spelled_out(x, filters)
+    direct = partial(planar, window=window, groups=groups)
+    if target().derivatives:
+        # The convolutions that XLA derives miss its fast path, by 50 times in a loop.
+        return with_surrogate(direct, spelled_out, *_widened(x, filters)).astype(x.dtype)
+    return direct(*_widened(x, filters)).astype(x.dtype)
+
+
+def _widened(x: Array, filters: Array) -> tuple[Array, Array]:
+    """For the kernels that are slow in 16 bits, or would round each of their partial sums."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    return x.astype(wide), filters.astype(wide)
+
+
+def _spelled_out(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """A product that has the taps on the side with fewer channels."""
+    size = _positions(x, window) * math.prod(window.kernel) * x.dtype.itemsize
+    if groups == 1 and _is_thin(filters, window):
+        wide, filters = _widened(x, filters)
+        y = in_strips(
+            lambda x, window: by_shifted_planes(x, filters, window),
+            wide,
+            window,
+            size * filters.shape[-1],
+        )
+        return y.astype(x.dtype)
+    return in_strips(
+        lambda x, window: by_patches(x, filters, window, groups), x, window, size * x.shape[-1]
+    )
+
+
+def _positions(x: Array, window: Window) -> int:
+    return x.shape[0] * math.prod(window.output_sizes(x.shape[1:-1]))
+
+
+def _is_thin(filters: Array, window: Window) -> bool:
+    inputs, outputs = filters.shape[-2:]
+    return max(window.strides) == 1 and outputs < _VECTOR and 2 * outputs <= inputs
+
+
+def _suits_spelling_out(x: Array, filters: Array, window: Window, groups: int) -> bool:
+    """XLA's convolution is slow with groups, with tiny patches, and where packing the filters
+    costs more than the few positions' patches do."""
+    taps, (inputs, outputs) = math.prod(window.kernel), filters.shape[-2:]
+    return (
+        groups > 1
+        or (taps <= 4 and inputs <= _VECTOR)
+        or (_is_thin(filters, window) and taps * outputs <= 4 * inputs)
+        or _positions(x, window) <= (1 if target().prepared else 4) * outputs
+        or (target().multiplies_bfloat16 and inputs >= _WIDE)
+    )
+
+
+def _suits_multiply_adds(filters: Array) -> bool:
+    """A product of so few terms and outputs is mostly the copying of its operands."""
+    is_small = math.prod(filters.shape[:-1]) <= _MOST_SUMMED and filters.shape[-1] <= _VECTOR
+    return is_small and not target().derivatives
+
+
+def _suits_planes(x: Array, filters: Array, window: Window) -> bool:
+    is_few = max(x.shape[-1], filters.shape[-1]) <= _FEW_CHANNELS
+    return is_few and max(window.strides) == 1 and x.shape[-2] >= _VECTOR
+
+
+def _suits_tap_products(x: Array, filters: Array, window: Window) -> bool:
+    if max(window.strides) > 1 or math.prod(window.kernel) > _MOST_PRODUCTS:
+        return False
+    if not target().prepared and _positions(x, window) <= filters.shape[-1]:
+        return False  # Arranging the filters would be most of the work.
+    return min(filters.shape[-2:]) >= _WIDE and 0 < share_of_data(window, x.shape[1:-1]) < 0.68
 
 
 def _suits_cudnn(x: Array, window: Window) -> bool:
@@ -55,58 +158,15 @@ def _suits_cudnn(x: Array, window: Window) -> bool:
     return max(window.strides) > 1 or (x.dtype.itemsize == 2 and positions % ALIGNMENT > 0)
 
 
-def _of_any_size(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    """JAX has no gradient where a stride leaves a symbolic remainder, so that is cut off first."""
-    if max(window.strides) == 1:
-        return _native(x, filters, window, groups)
-    sizes = x.shape[1:-1]
-    axes = zip(window.output_sizes(sizes), window.strides, window.extents, sizes, window.padding)
-    pads = tuple(
-        (low, (n - 1) * step + extent - size - low) for n, step, extent, size, (low, _) in axes
-    )
-    exact = window._replace(padding=pads).padded(x)
-    return _native(exact, filters, window.unpadded, groups)
-
-
-def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    sizes = window.output_sizes(x.shape[1:-1])
-    positions, taps = x.shape[0] * math.prod(sizes), math.prod(window.kernel)
-    by_winograd = _suits_winograd(x, filters, window, groups)
-    if 1 < groups <= _MOST_GROUPS and taps > 1 and filters.shape[-2] >= 32 and not by_winograd:
-        pairs = zip(jnp.split(x, groups, -1), jnp.split(filters, groups, -1))
-        return jnp.concatenate([convolve(*pair, window) for pair in pairs], -1)
-    # XLA's convolution is slow with groups, with tiny patches, and where packing the filters
-    # costs more than the few positions' patches do.
-    suits_patches = (
-        groups > 1 or (taps <= 4 and x.shape[-1] <= 16) or positions <= filters.shape[-1]
-    )
-    suits_patches |= target().multiplies_bfloat16 and filters.shape[-2] >= 32
-    suits_patches |= not target().prepared and positions <= 4 * filters.shape[-1]
-    # A gradient makes patches again, since they are many times as large as the data.
-    recomputed = jax.checkpoint if target().trains else lambda function: function
-    patches = recomputed(partial(by_patches, window=window, groups=groups))
-    if taps <= _MOST_TAPS and suits_patches and not by_winograd:
-        return patches(x, filters)
-    # Neither of these is fast in 16 bits.
-    dtype, wide = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
-    x, filters = x.astype(wide), filters.astype(wide)
-    if by_winograd:
-        return recomputed(partial(winograd, window=window, groups=groups))(x, filters).astype(dtype)
-    direct = partial(_planar, window=window, groups=groups)
-    if target().derivatives and taps <= _MOST_TAPS:
-        # The convolutions that XLA derives miss its fast path, by 50 times in a loop.
-        return with_surrogate(direct, patches, x, filters).astype(dtype)
-    return direct(x, filters).astype(dtype)
-
-
 def _suits_winograd(x: Array, filters: Array, window: Window, groups: int) -> bool:
-    if window[:3] != ((3, 3), (1, 1), (1, 1)) or x.dtype == jnp.float64:
+    if window[:2] != ((3, 3), (1, 1)) or x.dtype == jnp.float64:
         return False
-    rows, columns = window.output_sizes(x.shape[1:-1])
-    tiles = x.shape[0] * -(-rows // TILE) * -(-columns // TILE)
+    sizes = zip(window.output_sizes(x.shape[1:-1]), window.dilations)
+    rows, columns = (-(-size // step) for size, step in sizes)
+    tiles = x.shape[0] * math.prod(window.dilations) * -(-rows // TILE) * -(-columns // TILE)
     # The transformed filters are four times as large, so they must be used often enough.
     fewest = 0 if target().prepared else filters.shape[-1] // 4
-    is_wide = min(filters.shape[-2], filters.shape[-1] // groups) >= 32
+    is_wide = min(filters.shape[-2], filters.shape[-1] // groups) >= _WIDE
     return is_wide and min(rows, columns) >= TILE and tiles >= max(16, fewest)
 
 
@@ -114,58 +174,6 @@ def _suits_blocks(filters: Array, window: Window) -> bool:
     if max(window.strides) == 1 or max(window.dilations) > 1:
         return False
     inputs, outputs = filters.shape[-2:]
-    is_fast_as_it_is = target().platform == "cpu" and not target().derivatives and outputs > 16
+    is_fast_as_it_is = target().platform == "cpu" and not target().derivatives and outputs > _VECTOR
     # An image's three channels leave most of a vector or a matrix unit idle.
-    return window.kernel == window.strides or (inputs <= 4 and not is_fast_as_it_is)
-
-
-def _in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:
-    """The same convolution with no stride, where each block of one stride is a single position."""
-    rank = len(window.kernel)
-    ones, unpadded = (1,) * rank, ((0, 0),) * rank
-
-    def merged(blocks: Array) -> Array:
-        blocks = blocks.transpose(0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1)
-        array = lax.collapse(blocks, rank + 1)
-        spare = -array.shape[-1] % ALIGNMENT if target().platform == "gpu" else 0
-        return jnp.pad(array, [(0, 0)] * (rank + 1) + [(0, spare)])
-
-    x = merged(window.in_blocks(x, window.output_sizes(x.shape[1:-1])))
-    filters = merged(window.unpadded.in_blocks(jnp.moveaxis(filters, -1, 0), ones))
-    return x, jnp.moveaxis(filters, 0, -1), Window(filters.shape[1:-1], ones, ones, unpadded)
-
-
-def _planar(x: Array, filters: Array, window: Window, groups: int) -> Array:
-    """XLA's fast convolution on CPU takes two dimensions, and no output larger than the input."""
-    sizes = x.shape[1:-1]
-    if len(sizes) == 1:
-        lifted = Window._make((one, *axis) for one, axis in zip((1, 1, 1, (0, 0)), window))
-        return _planar(x[:, None], filters[None], lifted, groups)[:, 0]
-    if len(sizes) > 2:
-        first = Window._make(axis[:1] for axis in window)
-        plane = Window._make(axis[1:] for axis in window)
-        layers = first.taps(x.reshape(*x.shape[:2], -1))
-        y = sum(
-            _planar(seen.reshape(-1, *x.shape[2:]), filters[tap], plane, groups)
-            for tap, seen in layers
-        )
-        return jnp.reshape(y, (x.shape[0], *window.output_sizes(sizes), -1))
-    if any(max(pair) > n for *pair, n in zip(window.output_sizes(sizes), window.kernel, sizes)):
-        x, window = window.padded(x), window.unpadded
-    return _native(x, filters, window, groups, exact=True)
-
-
-def _native(x: Array, filters: Array, window: Window, groups: int, exact: bool = False) -> Array:
-    rank = len(window.kernel)
-    data, order = (0, rank + 1, *range(1, rank + 1)), (rank + 1, rank, *range(rank))
-    if target().platform == "gpu":  # cuDNN reads filters as (outputs, *kernel, inputs).
-        filters, order = jnp.moveaxis(filters, -1, 0), data
-    product = partial(
-        lax.conv_general_dilated,
-        window_strides=window.strides,
-        padding=window.padding,
-        rhs_dilation=window.dilations,
-        dimension_numbers=lax.ConvDimensionNumbers(data, order, data),
-        feature_group_count=groups,
-    )
-    return product(x, filters) if exact else contract(product, x, filters)
+    return window.kernel == window.strides or (inputs <= _FEW_CHANNELS and not is_fast_as_it_is)

@@ -22,7 +22,27 @@ NOWHERE = np.int32(np.iinfo(np.int32).max)
 
 
 def window_sum(x: Array, window: Window) -> Array:
+    is_static = not any(map(jax.export.is_symbolic_dim, x.shape))
+    if is_static and math.prod(window.kernel) > MOST_TAPS and x.size:
+        for axis, (size, stride, step, _) in enumerate(zip(*window)):
+            if size >= stride > 1 and step == 1:
+                along, across = _separated(window, axis)
+                return window_sum(_sum_of_blocks(x, along, axis), across)
     return _reduce(lax.add, x, np.zeros((), x.dtype), window)
+
+
+def _sum_of_blocks(x: Array, window: Window, axis: int) -> Array:
+    """Adds up each stride first. The gradient of XLA's own window is slow with a long stride."""
+    sizes = window.output_sizes(x.shape[1:-1])
+    whole, rest = divmod(window.kernel[axis], window.strides[axis])
+    blocks, inner = window.in_blocks(x, sizes), tuple(range(2, 2 * len(sizes) + 1, 2))
+    coarse = Window.dense(tuple(whole if at == axis else 1 for at in range(len(sizes))))
+    sums = window_sum(lax.optimization_barrier(blocks.sum(inner)), coarse)
+    total = lax.slice_in_dim(sums, 0, sizes[axis], axis=axis + 1)
+    if not rest:
+        return total
+    starts = lax.slice_in_dim(blocks, 0, rest, axis=inner[axis]).sum(inner)
+    return total + lax.slice_in_dim(starts, whole, None, axis=axis + 1)
 
 
 def window_max(x: Array, window: Window) -> Array:
@@ -92,6 +112,9 @@ def _reduce(combine: Callable[[Any, Any], Any], operands: Any, fills: Any, windo
     if 0 in shape:
         return jax.tree.map(lambda fill: jnp.full(shape, fill), fills)
     if math.prod(window.kernel) <= MOST_TAPS:
+        if channels == 1 and target().platform == "cpu":  # Or each tap checks the row's ends.
+            arrays = lax.optimization_barrier([*map(window.padded, arrays, jax.tree.leaves(fills))])
+            window = window.unpadded
         taps = zip(*map(window.taps, arrays, jax.tree.leaves(fills)))
         views = (jax.tree.unflatten(structure, [view for _, view in tap]) for tap in taps)
         return functools.reduce(combine, views)

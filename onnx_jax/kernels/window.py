@@ -18,6 +18,11 @@ class Window(NamedTuple):
     dilations: tuple[int, ...]
     padding: tuple[tuple[int, int], ...]
 
+    @classmethod
+    def dense(cls, kernel: tuple[int, ...]) -> "Window":
+        """With no stride, dilation or padding."""
+        return cls(kernel, (1,) * len(kernel), (1,) * len(kernel), ((0, 0),) * len(kernel))
+
     @property
     def extents(self) -> tuple[int, ...]:
         """The kernel's sizes with its dilations."""
@@ -32,6 +37,17 @@ class Window(NamedTuple):
             jax.core.max_dim((size + sum(pads) - extent) // stride + 1, 0)
             for size, pads, extent, stride in zip(sizes, self.padding, self.extents, self.strides)
         )
+
+    def edges(self) -> dict[tuple[int, ...], list[tuple[int, int]]]:
+        """With no stride, a tap sees the data with this padding. A negative one cuts."""
+        axes = list(zip(self.kernel, self.dilations, self.padding))
+        return {
+            tap: [
+                (low - at * step, high - (size - 1 - at) * step)
+                for at, (size, step, (low, high)) in zip(tap, axes)
+            ]
+            for tap in itertools.product(*map(range, self.kernel))
+        }
 
     def padded(self, x: Array, fill: Any = 0) -> Array:
         config = [(0, 0, 0), *((low, high, 0) for low, high in self.padding), (0, 0, 0)]

@@ -3,12 +3,14 @@
 See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
 """
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.pieces import in_strips
 from onnx_jax.kernels.window import Window
 
 TILE = 4
@@ -27,15 +29,24 @@ _DATA, _FILTER, _RESULT = _INTERPOLATION / _SCALES, _evaluation(3) * _SCALES, _e
 
 
 def winograd(x: Array, filters: Array, window: Window, groups: int = 1) -> Array:
-    if groups == 1:
-        return _of_groups(x, filters[..., None, :], window)
-    x, filters = (each.reshape(*each.shape[:-1], groups, -1) for each in (x, filters))
-    y = _of_groups(lax.collapse(jnp.moveaxis(x, -2, 0), 0, 2), filters, window)
-    return lax.collapse(jnp.moveaxis(y.reshape(groups, -1, *y.shape[1:]), 0, -2), 3)
+    by_group = filters.reshape(*filters.shape[:-1], groups, -1)
+    both_axes = np.kron(_FILTER, _FILTER).astype(x.dtype)
+    taps = lax.collapse(by_group.transpose(1, 0, 3, 2, 4), 0, 2)
+    transformed = lax.collapse(jnp.tensordot(both_axes, taps, 1), 0, 2)
+
+    def of_strip(x: Array, window: Window) -> Array:
+        if groups == 1:
+            return _of_groups(x, transformed, window)
+        x = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, -1), -2, 0)
+        y = _of_groups(lax.collapse(x, 0, 2), transformed, window)
+        return lax.collapse(jnp.moveaxis(y.reshape(groups, -1, *y.shape[1:]), 0, -2), 3)
+
+    size = math.prod(x.shape[:-1]) * max(x.shape[-1], filters.shape[-1]) * x.dtype.itemsize
+    return in_strips(of_strip, x, window, size * _SPAN**2 // TILE**2, TILE)
 
 
-def _of_groups(x: Array, filters: Array, window: Window) -> Array:
-    """The batch holds one group after another. Filters are (3, 3, inputs, groups, outputs)."""
+def _of_groups(x: Array, transformed: Array, window: Window) -> Array:
+    """The batch holds one group after another, and so does each of the 36 transformed filters."""
     batch, height, width, channels = x.shape
     rows, columns = window.output_sizes((height, width))
     down, across = -(-rows // TILE), -(-columns // TILE)
@@ -45,9 +56,6 @@ def _of_groups(x: Array, filters: Array, window: Window) -> Array:
 
     x = _mix(_DATA, _tile_lines(x, axis=1), axis=0)
     x = _mix(_DATA, _tile_lines(x, axis=3), axis=0)
-    both_axes = np.kron(_FILTER, _FILTER).astype(x.dtype)
-    taps = lax.collapse(filters.transpose(1, 0, 3, 2, 4), 0, 2)
-    transformed = lax.collapse(jnp.tensordot(both_axes, taps, 1), 0, 2)
     y = x.reshape(len(transformed), -1, channels) @ transformed
 
     y = _mix(_RESULT, list(y.reshape(_SPAN, _SPAN, batch, down, across, -1)), axis=4)

@@ -31,10 +31,10 @@ def max_pool(
     channel_axis: int = 1,
     num_outputs: int = 1,
 ) -> Array | tuple[Array, Array]:
-    x = jnp.moveaxis(x, channel_axis, -1)
-    where, _ = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    y = jnp.moveaxis(window_max(x, where), -1, channel_axis)
-    return y if num_outputs == 1 else (y, _flat_indices(x, where, storage_order))
+    last = jnp.moveaxis(x, channel_axis, -1)
+    where, _ = _windows(last, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    y = _each_channel(partial(window_max, window=where), x, channel_axis)
+    return y if num_outputs == 1 else (y, _flat_indices(last, where, storage_order))
 
 
 @op("AveragePool")
@@ -50,14 +50,17 @@ def average_pool(
     strides: Ints | None = None,
     channel_axis: int = 1,
 ) -> Array:
-    x = jnp.moveaxis(x, channel_axis, -1)
-    where, padded = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    total = window_sum(widened(x), where)
+    last = jnp.moveaxis(x, channel_axis, -1)
+    where, padded = _windows(last, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     # The overhang of `ceil_mode` is no padding, but the standard's tests count a dilated window's.
     included = where if max(where.dilations) > 1 else padded
     counted = included.padding if count_include_pad else where.unpadded.padding
-    counts = _counts(x.shape[1:-1], where, counted)
-    return jnp.moveaxis((total / counts.astype(total.dtype)).astype(x.dtype), -1, channel_axis)
+    counts = _counts(last.shape[1:-1], where, counted)
+
+    def mean(x: Array) -> Array:
+        return window_sum(x, where) / counts.astype(x.dtype)
+
+    return _each_channel(mean, widened(x), channel_axis).astype(x.dtype)
 
 
 @op("LpPool")
@@ -73,9 +76,10 @@ def lp_pool(
     strides: Ints | None = None,
     channel_axis: int = 1,
 ) -> Array:
-    x = jnp.moveaxis(x, channel_axis, -1)
-    where, _ = _windows(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    return jnp.moveaxis(_norm(x, p, partial(window_sum, window=where)), -1, channel_axis)
+    last = jnp.moveaxis(x, channel_axis, -1)
+    where, _ = _windows(last, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
+    norm = partial(_norm, p=p, add_up=partial(window_sum, window=where))
+    return _each_channel(norm, x, channel_axis)
 
 
 @op("GlobalMaxPool")
@@ -121,6 +125,14 @@ def max_unpool(
     # Overlapping windows repeat an index. The last one wins, on every device.
     writers = jnp.full(size, -1, np.int32).at[indices].max(lax.iota(np.int32, x.size))
     return jnp.pad(x.ravel(), (1, 0))[writers + 1].reshape(shape)
+
+
+def _each_channel(pool: Callable[[Array], Array], x: Array, channel_axis: int) -> Array:
+    """Channels that come first are pooled as samples of one channel, which moves no data."""
+    if channel_axis != 1:
+        return pool(x)
+    y = pool(lax.collapse(x, 0, 2)[..., None])
+    return y.reshape(*x.shape[:2], *y.shape[1:-1])
 
 
 def _windows(

@@ -1,7 +1,8 @@
 """Stops the fusions with which XLA slows a network down on CPU.
 
 It recomputes a residual stream from its start for every layer that reads it, and it pulls the
-products before a reduction into that reduction's kernel, where they run at half speed.
+products before a reduction into that reduction's kernel, where they run at half speed. It also
+runs a window's loop in the order of a Transpose that follows, which is not vectorised.
 """
 
 from collections import Counter
@@ -16,12 +17,13 @@ from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 from onnx_jax.specs import is_small
 
 _REDUCTIONS = ("Reduce", "Global", "LayerNorm", "InstanceNorm", "GroupNorm", "RMSNorm")
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
 _FEWEST_ELEMENTS = 4096
 FENCE = Operator(lax.optimization_barrier)
 
 
 def add_fences(editor: Editor) -> None:
-    fenced = _streams_and_reduced(editor)
+    fenced = _streams_and_reduced(editor) | _transposed_windows(editor)
     if not target().prepared:
         fenced |= _unprepared_vectors(editor)
 
@@ -45,6 +47,17 @@ def _streams_and_reduced(editor: Editor) -> set[str]:
     streams = {name for name in multiplied if readers[name] > 1}
     varying = (streams | reduced) - graph.fixed
     return {name for name in varying if not is_small(editor.spec(name).shape, _FEWEST_ELEMENTS)}
+
+
+def _transposed_windows(editor: Editor) -> set[str]:
+    in_loop, fenced = set[str](), set[str]()
+    for node in editor.graph.nodes:
+        is_window = kind(node) in _POOLS or node.attributes.get("group", 1) > 1
+        if is_window or (node.operator.elementwise and not in_loop.isdisjoint(node.inputs)):
+            in_loop.add(node.outputs[0])
+        elif kind(node) == "Transpose" and node.inputs[0] in in_loop:
+            fenced.add(node.inputs[0])
+    return fenced
 
 
 def _unprepared_vectors(editor: Editor) -> set[str]:

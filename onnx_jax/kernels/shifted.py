@@ -1,0 +1,43 @@
+"""Convolution with no stride that multiplies first, and then shifts each tap's results in place."""
+
+import math
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from onnx_jax.kernels.products import einsum, matmul
+from onnx_jax.kernels.window import Window
+
+
+def by_shifted_planes(x: Array, filters: Array, window: Window) -> Array:
+    """One product that gives a plane for each tap and output. With few outputs, that is little."""
+    *_, inputs, outputs = filters.shape
+    rows = lax.optimization_barrier(x.reshape(-1, inputs))
+    products = einsum("ok,pk->op", filters.swapaxes(-1, -2).reshape(-1, inputs), rows)
+    by_tap = lax.optimization_barrier(products).reshape(-1, outputs, *x.shape[:-1])
+    terms = (
+        lax.pad(planes, x.dtype.type(0), [(0, 0, 0), (0, 0, 0), *((*e, 0) for e in edges)])
+        for planes, edges in zip(jnp.unstack(by_tap), window.edges().values())
+    )
+    return jnp.moveaxis(lax.optimization_barrier(reduce(lax.add, terms)), 0, -1)
+
+
+def by_tap_products(x: Array, filters: Array, window: Window) -> Array:
+    """A product for each tap, over only the positions at which it sees data."""
+    terms = []
+    for tap, edges in window.edges().items():
+        crops = ((min(low, 0), min(high, 0), 0) for low, high in edges)
+        seen = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *crops, (0, 0, 0)])
+        pads = ((max(low, 0), max(high, 0)) for low, high in edges)
+        terms.append(jnp.pad(matmul(seen, filters[tap]), [(0, 0), *pads, (0, 0)]))
+    return reduce(lax.add, terms)
+
+
+def share_of_data(window: Window, sizes: tuple[int, ...]) -> float:
+    """How much of what the taps see is not padding."""
+    seen = sum(
+        math.prod(size + min(low, 0) + min(high, 0) for size, (low, high) in zip(sizes, edges))
+        for edges in window.edges().values()
+    )
+    return seen / math.prod((*window.kernel, *window.output_sizes(sizes)))
