@@ -18,7 +18,8 @@ class Cuttable:
         equations, used = self.needed(outputs, set(inputs))
         constants = {var: value for var, value in self.constants.items() if var in used}
         info = self.jaxpr.debug_info.with_unknown_names()
-        part = Jaxpr([], [*constants, *inputs], outputs, equations, self.jaxpr.effects, info)
+        effects = self.jaxpr.effects if any(each.effects for each in equations) else set()
+        part = Jaxpr([], [*constants, *inputs], outputs, equations, effects, info)
 
         def onnx_model(*arguments: Any) -> list[Any]:
             with jax.enable_x64(True):
@@ -26,11 +27,16 @@ class Cuttable:
 
         return onnx_model
 
-    def needed(self, outputs: Iterable[Any], given: set[Var]) -> tuple[list[JaxprEqn], set[Var]]:
-        """The equations behind `outputs`, back to the `given` variables, and all that they use."""
+    def needed(self, outputs: Sequence[Any], given: set[Var]) -> tuple[list[JaxprEqn], set[Var]]:
+        """The equations behind `outputs`, back to the `given` variables, and all that they use.
+
+        Effects, such as a print in a user's operator, go with the outputs of the whole jaxpr.
+        """
+        is_whole = list(outputs) == list(self.jaxpr.outvars)
         used, equations = set(variables(outputs)), []
         for equation in reversed(self.jaxpr.eqns):
-            if equation.effects or any(v in used and v not in given for v in equation.outvars):
+            is_read = any(var in used and var not in given for var in equation.outvars)
+            if is_read or (is_whole and equation.effects):
                 equations.append(equation)
                 used.update(variables(equation.invars))
         return equations[::-1], used

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 from onnx import helper, numpy_helper
 
 import onnx_jax
@@ -13,6 +14,11 @@ import onnx_jax
 
 def normal(*shape, seed=0, dtype=np.float32):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def seeds(quick, thorough):
+    """Those past the first few run only with `-m large`."""
+    return [s if s < quick else pytest.param(s, marks=pytest.mark.large) for s in range(thorough)]
 
 
 def parse(graph, opset=21, domains=None, **initializers):

@@ -1,18 +1,18 @@
 """Depthwise convolution as shifted multiply-adds in one loop. XLA's own is 50 times slower."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.products import unprepared
-from onnx_jax.kernels.tap_sums import sum_over_taps
+from onnx_jax.kernels.tap_sums import FEW_TAPS, sum_over_taps
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
-_WIDEST_ROW, _FEW_TAPS = 256, 9
-"""Filters can be repeated along a row if they then fit the cache, and many rows make up for it."""
+_WIDEST_ROW = 256
+"""Positions in a row. The filters are repeated for each, which only many rows make up for."""
 
 
 def depthwise(x: Array, filters: Array, window: Window) -> Array:
@@ -21,20 +21,20 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
         x = jnp.repeat(x, multiplier, -1)
     filters = unprepared(filters[..., 0, :].astype(wide))  # Or each tap would be an argument.
     sizes = window.output_sizes(x.shape[1:-1])
-    terms: Iterator[Array]
+    terms: Iterable[Array]
     if not target().prepared:
         filters = lax.optimization_barrier(filters)
-    if target().platform == "cpu" and set(window.strides) == {1}:
-        padded = window.padded(x).astype(wide)
-        if _suits_rows(window, sizes):
-            terms = _along_rows(padded, filters, window, sizes)
-        else:
-            terms = iter([sum_over_taps(lambda tap, seen: seen * filters[tap], padded, window)])
-    elif target().trains:
+    has_strides = max(window.strides) > 1
+    if target().trains and (has_strides or math.prod(window.kernel) <= FEW_TAPS):
         # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
         terms = ((phase * filters[tap])[part] for tap, phase, part in window.phases(x.astype(wide)))
-    else:
+    elif target().platform != "cpu" or has_strides:
         terms = (seen.astype(wide) * filters[tap] for tap, seen in window.taps(x))
+    elif _suits_rows(window, sizes):
+        terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
+    else:
+        padded = window.padded(x).astype(wide)
+        terms = [sum_over_taps(lambda tap, seen: seen * filters[tap], padded, window)]
     first, *others = terms
     y = sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
     # Or else XLA would do all of this again in the gradient of the activation that follows.
@@ -43,8 +43,7 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
 
 def _suits_rows(window: Window, sizes: tuple[int, ...]) -> bool:
     taps = math.prod(window.kernel)
-    fits = len(sizes) == 2 and taps <= _FEW_TAPS and sizes[1] <= _WIDEST_ROW
-    return fits and sizes[0] > taps and not target().trains
+    return len(sizes) == 2 and taps <= FEW_TAPS and sizes[0] > taps and sizes[1] <= _WIDEST_ROW
 
 
 def _along_rows(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.equivalents import Convolve
+from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
@@ -37,12 +38,12 @@ def in_strips(
     if height >= rows:
         count = max(n for n in range(1, -(-len(x) // pieces) + 1) if len(x) % n == 0)
         batches = x.reshape(-1, count, *x.shape[1:])
-        return lax.collapse(lax.map(lambda batch: kernel(batch, window), batches), 0, 2)
+        return lax.collapse(lax.map(hoisted(lambda batch: kernel(batch, window)), batches), 0, 2)
 
     def of_strip(parts: tuple[Array, Array]) -> Array:
         return kernel(jnp.concatenate(parts)[None], window.unpadded)[0]
 
-    y = lax.map(of_strip, _cut(x, window, -(-rows // height), height))
+    y = lax.map(hoisted(of_strip), _cut(x, window, -(-rows // height), height))
     return y.reshape(len(x), -1, *y.shape[2:])[:, :rows]
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.custom_derivatives import SymbolicZero
 
-from onnx_jax.kernels.target import target
+from onnx_jax.kernels.target import Target, target, tracing_for
 
 UNPREPARED = "onnx_jax.unprepared"
 ALIGNMENT = 8
@@ -18,6 +19,9 @@ ALIGNMENT = 8
 
 _SMALL_MATRIX, _LARGE_MATRIX = 2**16, 2**22
 _MANY_ROWS = 1024
+_SHORTEST_RUN = 384
+_LONGEST_SUM = 8192
+"""XLA cuts a product's longer sums up in a way that is three times slower with few rows."""
 _BFLOAT16_BITS = 8, 7
 
 
@@ -62,7 +66,7 @@ def matmul_transposed(a: Array, b: Array) -> Array:
     if platform != "cpu" or derivatives or not is_static or a.ndim != 2:
         return matmul(a, b.T)
     is_float32 = b.dtype == jnp.float32 and not target().multiplies_bfloat16
-    if not is_float32 or (prepared and b.size < _LARGE_MATRIX):
+    if not is_float32 or (prepared and (b.size < _LARGE_MATRIX or _is_too_long(*a.shape))):
         return matmul(a, b.T) if prepared else _dot(jnp.matmul, a, b.T)
     return _with_rows(a, b)
 
@@ -73,7 +77,7 @@ def suits_transposed(a: Any, b: Any) -> bool:
     if not gains or b.dtype != jnp.float32 or b.ndim != 2 or a.ndim < 2:
         return False
     rows, size = math.prod(a.shape[:-1]), math.prod(b.shape)
-    if jax.export.is_symbolic_dim(size) or size < _SMALL_MATRIX:
+    if jax.export.is_symbolic_dim(size) or size < _SMALL_MATRIX or _is_too_long(rows, b.shape[0]):
         return False
     return jax.export.is_symbolic_dim(rows) or 2 <= rows <= _MANY_ROWS
 
@@ -100,7 +104,38 @@ def _is_narrow_vector(a: Array, b: Array) -> bool:
 def _between_fences(a: Array, b: Array) -> Array:
     """The gradient of `b` transposes rows, which is only fast on a finished plain matrix."""
     rows = lax.optimization_barrier(lax.collapse(a, 0, -1))
-    return lax.optimization_barrier(_dot(jnp.matmul, rows, b)).reshape(*a.shape[:-1], b.shape[-1])
+    y = _learning_in_runs(rows, b, _run_count(rows, b), target())
+    return lax.optimization_barrier(y).reshape(*a.shape[:-1], b.shape[-1])
+
+
+def _run_count(rows: Array, b: Array) -> int:
+    """Into how many equal runs the rows split, such that each run outweighs `b`."""
+    if any(map(jax.export.is_symbolic_dim, (rows.size, b.size))):
+        return 1
+    most = len(rows) // max(_SHORTEST_RUN, *b.shape)
+    return next((count for count in range(most, most // 4, -1) if len(rows) % count == 0), 1)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _learning_in_runs(rows: Array, b: Array, runs: int, traced_for: Target) -> Array:
+    with tracing_for(traced_for):
+        return _dot(jnp.matmul, rows, b)
+
+
+@partial(_learning_in_runs.defjvp, symbolic_zeros=True)
+def _(runs: int, traced_for: Target, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    """The gradient of `b` is then a sum over runs, each transposed in the cache by its own core."""
+    (rows, b), (moved_rows, moved_b), terms = primals, tangents, []
+    with tracing_for(traced_for):
+        if type(moved_rows) is not SymbolicZero:
+            terms.append(_dot(jnp.matmul, moved_rows, b))
+        if type(moved_b) is not SymbolicZero and runs == 1:
+            terms.append(_dot(jnp.matmul, rows, moved_b))
+        elif type(moved_b) is not SymbolicZero:
+            copies = lax.optimization_barrier(lax.broadcast(moved_b, [runs]))
+            by_run = einsum("rmk,rkn->rmn", rows.reshape(runs, -1, len(b)), copies)
+            terms.append(lax.collapse(by_run, 0, 2))
+    return _learning_in_runs(rows, b, runs, traced_for), reduce(lax.add, terms)
 
 
 def _part_count(a: Array, b: Array) -> int:
@@ -115,6 +150,8 @@ def _part_count(a: Array, b: Array) -> int:
         return 1
     if target().multiplies_bfloat16:
         return 1
+    if _is_too_long(rows, inner):
+        return next((n for n in range(-(-inner // 2048), inner // 256) if inner % n == 0), 1)
     if rows == 1 and b.size >= 2**17 and inner <= 2048 and inner % 2 == 0:
         return 2
     if not (16 <= rows <= 256 and 0 < columns <= min(inner, 1024)):
@@ -122,6 +159,11 @@ def _part_count(a: Array, b: Array) -> int:
     if inner % 256 == 0:
         return inner // 256 if inner <= 4096 else 1
     return 4 if inner % 64 == 0 and 2 * columns <= inner <= 1024 else 1
+
+
+def _is_too_long(rows: int, inner: int) -> bool:
+    is_static = not any(map(jax.export.is_symbolic_dim, (rows, inner)))
+    return is_static and inner > _LONGEST_SUM and 32 < rows <= 256
 
 
 def einsum(equation: str, *operands: Array) -> Array:

@@ -14,12 +14,12 @@ from onnx_jax.kernels.window import Window
 Term = Callable[[tuple[int, ...], Array], Array]
 """From a tap and what it sees, position by position."""
 
-_FEW_TAPS = 9
+FEW_TAPS = 9
 
 
 def sum_over_taps(term: Term, padded: Array, window: Window) -> Array:
     """The window has no stride."""
-    if target().trains or (target().derivatives and math.prod(window.kernel) > _FEW_TAPS):
+    if target().derivatives and math.prod(window.kernel) > FEW_TAPS:
         return _in_two_steps(term, padded, window.unpadded)
     # The barrier keeps the activation before it in a loop of its own, which is vectorised.
     taps = window.unpadded.taps(lax.optimization_barrier(padded))

@@ -9,6 +9,7 @@ from jax import lax
 
 from onnx_jax import limits
 from onnx_jax.errors import NodeError
+from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.forward_only import forward_only
@@ -121,12 +122,14 @@ class _Loop:
         return (going.reshape(()), same_types(carried, after), faults.first(report, new)), row
 
     def scan(self, length: Any, *, masked: bool) -> tuple[Any, ...]:
+        advance = hoisted(self.advance)
+
         def step(counted: Any, _: Any) -> tuple[Any, Any]:
             counter, state = counted
             if masked:
-                state, row = lax.cond(state[0], self.advance, lambda _, s: (s, []), counter, state)
+                state, row = lax.cond(state[0], advance, lambda _, s: (s, []), counter, state)
             else:
-                state, row = self.advance(counter, state)
+                state, row = advance(counter, state)
             return (counter + 1, state), row
 
         if self.growing:
@@ -146,7 +149,9 @@ class _Loop:
         def step(counted: Any) -> Any:
             return counted[0] + 1, self.advance(*counted)[0]
 
-        _, (_, carried, report) = lax.while_loop(goes_on, step, (np.int64(0), self.start()))
+        _, (_, carried, report) = lax.while_loop(
+            goes_on, hoisted(step), (np.int64(0), self.start())
+        )
         faults.forward(report)
         message = (
             f"{scope().label} has no reverse gradient: no bound on its iterations is known."

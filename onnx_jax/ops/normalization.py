@@ -1,6 +1,6 @@
 """Operators that normalise a tensor by its own statistics, and the arithmetic that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, normalize_axis, per_channel, to_dtype, widened
 from onnx_jax.specs import is_small
 
+Pooling = Callable[[Array], Array]
+"""Turns each channel's mean into that of its group."""
+
 _LONGEST_ROW = 8192
 
 
@@ -23,19 +26,21 @@ class Moments(NamedTuple):
     """Of the population. Like the mean, it keeps the reduced axes."""
 
 
-def moments(x: Array, axes: Sequence[int]) -> Moments:
+def moments(x: Array, axes: Sequence[int], pooled: Pooling = lambda mean: mean) -> Moments:
     """Accurate however far the data is from zero, as it is first shifted by one of its values."""
     first = x[tuple(slice(1 if axis in axes else None) for axis in range(x.ndim))]
-    shift = lax.stop_gradient(first if x.size != 0 else first.sum(axes, keepdims=True))
-    centered, offset, variance = _unshifted_moments(x - shift, axes)
+    shift = lax.stop_gradient(pooled(first if x.size != 0 else first.sum(axes, keepdims=True)))
+    centered, offset, variance = _unshifted_moments(x - shift, axes, pooled)
     return Moments(centered, shift + offset, variance)
 
 
-def _unshifted_moments(x: Array, axes: Sequence[int]) -> Moments:
+def _unshifted_moments(
+    x: Array, axes: Sequence[int], pooled: Pooling = lambda mean: mean
+) -> Moments:
     """One pass fewer, and enough for a row of features, whose sum is short."""
-    mean = x.mean(axes, keepdims=True)
+    mean = pooled(x.mean(axes, keepdims=True))
     centered = x - mean
-    return Moments(centered, mean, jnp.square(centered).mean(axes, keepdims=True))
+    return Moments(centered, mean, pooled(jnp.square(centered).mean(axes, keepdims=True)))
 
 
 def working_type(*dtypes: DTypeLike) -> jnp.dtype:
@@ -51,9 +56,15 @@ def normalize_groups(
     _check_groups(channels, groups)
     _check_lengths(scale, bias, channels, "channel")
     axis = channel_axis % x.ndim
-    grouped = widened(x).reshape(*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :])
-    centered, _, variance = moments(grouped, [at for at in range(1, grouped.ndim) if at != axis])
-    y = (centered * lax.rsqrt(variance + epsilon)).reshape(x.shape)
+
+    def pooled(means: Array) -> Array:
+        """Groups are only formed here. As an axis of the data, they would cut its vectors short."""
+        grouped = means.reshape(means.shape[0], groups, channels // groups)
+        return jnp.broadcast_to(grouped.mean(-1, keepdims=True), grouped.shape).reshape(means.shape)
+
+    positions = [at for at in range(1, x.ndim) if at != axis]
+    centered, _, variance = moments(widened(x), positions, pooled)
+    y = centered * lax.rsqrt(variance + epsilon)
     y = y * per_channel(scale, x.ndim, axis) + per_channel(bias, x.ndim, axis)
     return y.astype(x.dtype)
 

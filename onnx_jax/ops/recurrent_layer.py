@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.hoisting import hoisted
+from onnx_jax.kernels.target import target
 from onnx_jax.ops import faults
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.gate_activations import gate_activations
@@ -111,6 +113,8 @@ def _scan(
 
     def advance(old: State, inputs: tuple[Array, Array | None]) -> tuple[State, Array]:
         projected, is_live = inputs
+        if target().platform == "cpu":  # A loop that slices its input isn't vectorised.
+            projected = lax.optimization_barrier(projected)
         new = cell.step(projected, *old)
         if is_live is None:
             return new, new[0]
@@ -119,7 +123,9 @@ def _scan(
 
     if live is not None:
         steps = jnp.where(live, steps, 0)  # A NaN in the padding must not reach a gradient.
-    state, outputs = lax.scan(advance, state, (cell.project(steps), live), reverse=backward)
+    state, outputs = lax.scan(
+        hoisted(advance), state, (cell.project(steps), live), reverse=backward
+    )
     if live is not None:  # A row with no steps has no last output: zero, as in ONNX Runtime.
         state = tuple(jnp.where(live.any(0), part, 0) for part in state)
     return state, outputs

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import lax
 
+from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.ops import faults
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.subgraph import Subgraph, checked, iteration, same_types, stacked
@@ -62,7 +63,7 @@ def _scan(
         return (counter + 1, after, faults.first(report, new)), results[len(state) :]
 
     start = jax.tree.map(as_jax, (np.int64(0), state, faults.NO_FAULT))
-    (_, state, report), columns = lax.scan(step, start, sliced)
+    (_, state, report), columns = lax.scan(hoisted(step), start, sliced)
     faults.forward(report)
     return state, columns
 

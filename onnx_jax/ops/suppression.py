@@ -1,12 +1,12 @@
 """NonMaxSuppression. How many boxes it keeps depends on the data, so it runs on the host."""
 
-from collections.abc import Iterator
-from itertools import islice
-
 import numpy as np
 
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Tensor, concrete, single
+
+_BLOCK = 128
+"""Boxes that are compared at once. NumPy takes as long to start as to compare thousands."""
 
 
 @op("NonMaxSuppression", since=10, host=True)
@@ -35,29 +35,39 @@ def non_max_suppression(
         edges = np.concatenate([first - second / 2, first + second / 2], -1)
     else:
         edges = np.concatenate([np.minimum(first, second), np.maximum(first, second)], -1)
-    rows = []
+    rows = [np.zeros((0, 3), np.int64)]
     for image, category in np.argwhere(passes.any(-1)):
         candidates = np.flatnonzero(passes[image, category])
         ranked = candidates[np.argsort(-scores[image, category, candidates], kind="stable")]
-        kept = islice(_survivors(edges[image, ranked], most_overlap), limit)
-        rows += [(image, category, ranked[rank]) for rank in kept]
-    return np.array(rows, np.int64).reshape(-1, 3)
+        kept = ranked[_survivors(edges[image, ranked].T, most_overlap, limit)]
+        rows.append(np.stack(np.broadcast_arrays(image, category, kept), -1))
+    return np.concatenate(rows)
 
 
-def _survivors(boxes: np.ndarray, most_overlap: float) -> Iterator[int]:
-    """The ranks of the boxes that no better survivor overlaps too much."""
-    ranks, edges = np.arange(len(boxes)), np.ascontiguousarray(boxes.T)
-    while ranks.size:
-        yield ranks[0]
-        apart = ~(_overlap(edges[:, :1], edges[:, 1:]) > most_overlap)
-        ranks, edges = ranks[1:][apart], edges[:, 1:].compress(apart, 1)
+def _survivors(edges: np.ndarray, most_overlap: float, limit: int) -> np.ndarray:
+    """The ranks of the first boxes that no better survivor overlaps too much."""
+    kept, start, reach = np.zeros(0, np.int64), 0, _BLOCK
+    while start < edges.shape[1] and len(kept) < limit:
+        is_hidden = _overlap(edges[:, kept], edges[:, start : start + reach]) > most_overlap
+        free = start + np.flatnonzero(~is_hidden.any(0))[:_BLOCK]
+        start = free[-1] + 1 if len(free) == _BLOCK else start + reach
+        # Where boxes cluster, few are free, so it pays to look further ahead.
+        reach = _BLOCK if 2 * len(free) > _BLOCK else min(2 * reach, 16 * _BLOCK)
+        hides = np.triu(_overlap(edges[:, free], edges[:, free]) > most_overlap, 1)
+        hidden = np.zeros(len(free), bool)
+        for at in np.flatnonzero(hides.any(1)):
+            if not hidden[at]:
+                hidden |= hides[at]
+        kept = np.append(kept, free[~hidden])
+    return kept[:limit]
 
 
-def _overlap(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Intersection over union, which is NaN for boxes with no area."""
+def _overlap(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Intersection over union of each pair, which is NaN for boxes with no area."""
+    some, others = np.ascontiguousarray(some)[..., None], np.ascontiguousarray(others)[:, None]
     with np.errstate(all="ignore"):
-        shared = _area(np.maximum(box[:2], others[:2]), np.minimum(box[2:], others[2:]))
-        return shared / (_area(box[:2], box[2:]) + _area(others[:2], others[2:]) - shared)
+        shared = _area(np.maximum(some[:2], others[:2]), np.minimum(some[2:], others[2:]))
+        return shared / (_area(some[:2], some[2:]) + _area(others[:2], others[2:]) - shared)
 
 
 def _area(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from onnx_jax.rewrites.dynamic_range import skip_known_minimum
 from onnx_jax.rewrites.editor import Editor
 from onnx_jax.rewrites.fences import add_fences
 from onnx_jax.rewrites.gelu import fuse_gelu
+from onnx_jax.rewrites.group_normalization import fuse_group_normalization
 from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
 from onnx_jax.rewrites.log_softmax import fuse_log_softmax
@@ -34,6 +35,7 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     if target().prepared or target().derivatives:  # Or else scaling the results is less work.
         editor.apply(fold_batch_normalization)
     editor.apply(fuse_layer_normalization)
+    editor.apply(fuse_group_normalization)
     editor.apply(fuse_gelu)
     editor.apply(fuse_log_softmax)
     editor.apply(fuse_attention)

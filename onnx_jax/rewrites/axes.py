@@ -7,7 +7,10 @@ from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.rewrites.fences import FENCE
 from onnx_jax.specs import TensorSpec
 
-_PER_SAMPLE = {"MaxPool", "AveragePool", "InstanceNormalization", "LRN"}
+_PER_SAMPLE = {
+    *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
+    *("InstanceNormalization", "GroupNormalization", "LRN"),
+}
 
 
 def axes_behind(editor: Editor, node: Node, axis: int) -> list[int | None] | None:

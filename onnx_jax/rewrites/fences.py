@@ -23,7 +23,7 @@ FENCE = Operator(lax.optimization_barrier)
 
 
 def add_fences(editor: Editor) -> None:
-    fenced = _streams_and_reduced(editor) | _transposed_windows(editor)
+    fenced = _large(editor, _streams_and_reduced(editor) | _transposed_windows(editor))
     if not target().prepared:
         fenced |= _unprepared_vectors(editor)
 
@@ -45,8 +45,7 @@ def _streams_and_reduced(editor: Editor) -> set[str]:
     reduced = {node.inputs[0] for node in graph.nodes if kind(node).startswith(_REDUCTIONS)}
     readers = Counter(name for node in graph.nodes for name in node.reads)
     streams = {name for name in multiplied if readers[name] > 1}
-    varying = (streams | reduced) - graph.fixed
-    return {name for name in varying if not is_small(editor.spec(name).shape, _FEWEST_ELEMENTS)}
+    return streams | reduced
 
 
 def _transposed_windows(editor: Editor) -> set[str]:
@@ -58,6 +57,11 @@ def _transposed_windows(editor: Editor) -> set[str]:
         elif kind(node) == "Transpose" and node.inputs[0] in in_loop:
             fenced.add(node.inputs[0])
     return fenced
+
+
+def _large(editor: Editor, names: set[str]) -> set[str]:
+    varying = names - editor.graph.fixed
+    return {name for name in varying if not is_small(editor.spec(name).shape, _FEWEST_ELEMENTS)}
 
 
 def _unprepared_vectors(editor: Editor) -> set[str]:

@@ -15,12 +15,12 @@ from jax import Array, lax
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Node
+from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, is_layer, kind
 from onnx_jax.specs import StaticGraph, TensorSpec, is_small
-from onnx_jax.tracing.split import Recipes, Trace
 
 _IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
 """Of the largest value in a slice. Matrices serve fewer rows than filters do, so they get more."""
@@ -150,30 +150,20 @@ def _mapped(
         wholes = ((given[name], len(given[name]) // batch) for name in sliced)
         return [lax.dynamic_slice_in_dim(x, start * rows, count * rows) for x, rows in wholes]
 
-    # What the kernels compute from weights is done outside the loop, where `prepare` finds it.
-    trace = Trace(
-        jax.make_jaxpr(partial(_run, part, (*shared, *sliced)))(*shared.values(), *samples(0))
-    )
-    variables = trace.jaxpr.invars[-len(given) :]
-    stored, data = variables[: len(shared)], variables[len(shared) :]
-    ready = list(trace.preparable(dict(zip(stored, shared)), Recipes()))
-    prepared = trace.function(stored, ready)(*shared.values())
-    run = trace.function([*ready, *data], trace.jaxpr.outvars)
-
     def step(index: Array, wholes: list[Array]) -> list[Array]:
         start = jnp.minimum(index * count, batch - count)
-        results = zip(wholes, run(*prepared, *samples(start)))
+        results = zip(wholes, _run(part, shared | dict(zip(sliced, samples(start)))))
         return [
             lax.dynamic_update_slice_in_dim(y, new, start * (len(y) // batch), 0)
             for y, new in results
         ]
 
     empty = [lax.empty(*part.specs[name]) for name in part.outputs]
-    return tuple(lax.fori_loop(0, steps, step, empty))
+    return tuple(lax.fori_loop(0, steps, hoisted(step), empty))
 
 
-def _run(part: StaticGraph, names: tuple[str, ...], *arguments: Any) -> list[Array]:
-    values: dict[str, Any] = part.known | dict(zip(names, arguments))
+def _run(part: StaticGraph, arguments: dict[str, Any]) -> list[Array]:
+    values: dict[str, Any] = part.known | arguments
     for node in part.nodes:
         if kind(node) == "Reshape":  # Its shape names the whole batch.
             [output] = node.outputs

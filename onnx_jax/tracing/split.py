@@ -5,20 +5,15 @@ through them. The split is what makes inference pay for that code only once.
 """
 
 import itertools
-import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
+from jax.extend.core import Literal, Var
 
-from onnx_jax import limits
 from onnx_jax.jaxprs import Cuttable, variables
-from onnx_jax.kernels.products import UNPREPARED
-from onnx_jax.specs import Known, is_small
-
-_GROWTH = 4
-"""How much larger than its operands a prepared value may be. Winograd's filters need 4."""
+from onnx_jax.kernels.hoisting import is_worth_keeping
+from onnx_jax.specs import Known
 
 _VIEWS = {"reshape", "squeeze", "expand_dims", "broadcast_in_dim"}
 """These cost nothing inside a program, but a copy of the weight outside it."""
@@ -44,7 +39,7 @@ class Trace(Cuttable):
         from_weights, worthwhile = set(weights), set(weights)
         for equation in self.jaxpr.eqns:
             operands = variables(equation.invars)
-            if all(var in numbers for var in operands) and _can_prepare(equation):
+            if all(var in numbers for var in operands) and is_worth_keeping(equation):
                 sources = [
                     _literal(x) if isinstance(x, Literal) else numbers[x] for x in equation.invars
                 ]
@@ -61,16 +56,3 @@ class Trace(Cuttable):
 
 def _literal(atom: Any) -> Known:
     return Known(np.asarray(atom.val, atom.aval.dtype))
-
-
-def _can_prepare(equation: JaxprEqn) -> bool:
-    if equation.effects or equation.params.get("name") == UNPREPARED:
-        return False
-    if equation.primitive.name == "dim_as_value":  # A symbolic size is only known in the call.
-        return False
-    operands: list[Any] = [atom.aval for atom in equation.invars]
-    results: list[Any] = [var.aval for var in equation.outvars]
-    if not all(is_small(aval.shape, 2**62) for aval in operands):
-        return False
-    limit = max(limits.KNOWN_SIZE, _GROWTH * sum(math.prod(aval.shape) for aval in operands))
-    return all(is_small(aval.shape, limit) for aval in results)

@@ -8,17 +8,13 @@ import onnx_jax
 from onnx_jax.tracing import batch_slices, interpreter
 from onnx_jax.tracing.weights import Weights
 from tests.core.random_graphs import RandomGraph
-from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse
+from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse, seeds
 
 
 def assert_close(actual, expected):
     for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         assert got.shape == wanted.shape
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * max(np.abs(wanted).max(), 1))
-
-
-def seeds(quick, thorough):
-    return [s if s < quick else pytest.param(s, marks=pytest.mark.large) for s in range(thorough)]
 
 
 @pytest.mark.parametrize("seed", seeds(40, 600))
@@ -102,6 +98,24 @@ def test_a_network_is_transposed_only_at_its_ends(rewritten):
     assert op_types(nodes).count("Transpose") == 2
 
 
+@pytest.mark.parametrize(
+    ("grouped", "is_fused"),
+    [([2, 3, -1], True), ([2, 3, 2, -1], True), ([2, 4, -1], False), ([1, 3, -1], False)],
+)
+def test_group_normalization_is_recognised(rewritten, grouped, is_fused):
+    text = """g (float[2,6,4,5] x) => (y) {
+        a = Conv(x, w)
+        groups = Reshape(a, grouped)
+        normalized = InstanceNormalization <epsilon = 0.1> (groups, s, b)
+        shape = Shape(a)
+        back = Reshape(normalized, shape)
+        y = Conv(back, w)
+    }"""
+    stored = {"w": normal(6, 6, 1, 1), "s": normal(grouped[1]), "b": normal(grouped[1], seed=1)}
+    nodes = rewritten(parse(text, grouped=grouped, **stored), x=normal(2, 6, 4, 5))
+    assert op_types(nodes).count("Transpose") == (2 if is_fused else 4)
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
 def test_a_residual_stream_is_fenced(rewritten):
     text = """g (float[1,8,32,32] x) => (y) {
@@ -135,12 +149,12 @@ def test_a_thin_layer_joins_the_padding_after_it(conv, x, w, rest, is_fused):
         h = Conv {conv}
         gate = Sigmoid(h)
         swish = Mul(h, gate)
-        y = Conv <group = 16, pads = {pads}> (swish, depthwise)
+        y = Conv <group = 24, pads = {pads}> (swish, depthwise)
     }}"""
     weights = {
-        "w": normal(16, x[1], *w),
-        "b": normal(16),
-        "depthwise": normal(16, 1, *[3] * len(w)),
+        "w": normal(24, x[1], *w),
+        "b": normal(24),
+        "depthwise": normal(24, 1, *[3] * len(w)),
     }
     proto, feeds = parse(text, **weights), {"x": normal(*x)}
     assert_matches_onnx_runtime(proto, feeds)

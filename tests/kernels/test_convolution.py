@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 from jax import lax
 
+from onnx_jax.kernels import pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
-from tests.helpers import normal
+from tests.helpers import normal, seeds
 
 # The data's shape, the filters' shape, stride, dilation, padding and groups.
 CASES = {
@@ -32,9 +33,21 @@ CASES = {
     "depthwise, many rows": ((2, 14, 8, 3), (3, 2, 1, 3), 1, 2, (2, 1), 3),
     "depthwise, one dimension": ((2, 14, 3), (5, 1, 3), 1, 1, (0, 0), 3),
     "planar": ((2, 12, 12, 20), (5, 3, 20, 4), 2, 1, (2, 1), 1),
-    "output larger than input": ((3, 2, 6, 20), (3, 3, 20, 2), 1, 1, (2, 3), 1),
-    "one dimension": ((2, 40, 20), (5, 20, 3), 1, 3, (6, 2), 1),
+    "output larger than input": ((3, 2, 6, 20), (3, 3, 20, 11), 1, 1, (2, 3), 1),
+    "one dimension": ((2, 40, 20), (5, 20, 11), 1, 3, (6, 2), 1),
     "three dimensions": ((2, 5, 6, 7, 3), (2, 3, 2, 3, 4), 2, 1, (1, 0), 1),
+    "three dimensions by winograd": ((1, 3, 9, 10, 24), (3, 3, 3, 12, 64), 1, 1, (1, 1), 2),
+    "dilated winograd": ((2, 13, 11, 32), (3, 3, 32, 32), 1, 3, (3, 2), 1),
+    "idle taps": ((2, 3, 1, 5), (3, 3, 5, 20), 1, 4, (4, 4), 1),
+    "mostly padding": ((2, 5, 6, 32), (3, 3, 32, 32), 1, 4, (4, 5), 1),
+    "few outputs": ((2, 7, 9, 12), (3, 4, 12, 3), 1, 2, (3, 1), 1),
+    "few terms": ((2, 7, 9, 3), (3, 3, 3, 8), 1, 1, (1, 1), 1),
+    "planes": ((2, 6, 17, 4), (3, 4, 2, 4), 1, 1, (2, 1), 2),
+    "planes, long": ((2, 200, 2), (170, 1, 2), 1, 1, (9, 0), 2),
+    "depthwise, large": ((2, 9, 8, 5), (5, 4, 1, 5), 1, 2, (4, 3), 5),
+    "depthwise, in rows of taps": ((2, 30, 5), (11, 1, 5), 1, 2, (4, 3), 5),
+    "depthwise, in parts": ((1, 12, 13, 5), (9, 10, 1, 5), 2, 1, (4, 3), 5),
+    "grouped, in parts": ((2, 100, 6), (85, 3, 4), 1, 1, (2, 3), 2),
 }
 
 
@@ -53,14 +66,66 @@ def test_values_and_gradients(name, target):
     x_shape, filter_shape, stride, dilation, padding, groups = CASES[name]
     rank = len(x_shape) - 2
     window = Window(filter_shape[:rank], (stride,) * rank, (dilation,) * rank, (padding,) * rank)
-    spatial = "DHW"[:rank]
+    check(x_shape, filter_shape, window, groups, target)
 
-    def reference(x, filters):
-        layouts = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
-        return lax.conv_general_dilated(
-            x, filters, window.strides, window.padding, None, window.dilations, layouts, groups
-        )
 
+@pytest.mark.parametrize("seed", seeds(24, 1200))
+def test_random_shapes_in_tiny_strips(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    for name, value in {"_MOST_BYTES": 0, "_STRIP_BYTES": 2**14, "_FEWEST_ROWS": 2}.items():
+        monkeypatch.setattr(pieces, name, value)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rank, is_square = pick(1, 2, 2, 2, 3), rng.random() < 0.4
+    kernel = tuple(3 if is_square else pick(1, 2, 3, 4, (90, 11, 5)[rank - 1]) for _ in range(rank))
+    strides, dilations = (
+        tuple(pick(1, 2, 3) for _ in kernel) if rng.random() < 0.35 else (1,) * rank for _ in "sd"
+    )
+    window = Window(kernel, strides, dilations, ())
+    padding = tuple((pick(0, n // 2, n - 1, n), pick(0, 1, n // 2, n)) for n in window.extents)
+    sizes = [
+        max(1, extent - sum(pads)) + pick(0, 1, 4, *(16, 23) * (rank < 3))
+        for extent, pads in zip(window.extents, padding)
+    ]
+    groups, inputs, outputs = pick(1, 1, 1, 2, 9), pick(1, 1, 2, 7, 32), pick(1, 2, 18, 32)
+    shapes = (pick(1, 2, 3), *sizes, groups * inputs), (*kernel, inputs, groups * outputs)
+    check(*shapes, window._replace(padding=padding), groups, pick(*TARGETS))
+
+
+@pytest.mark.parametrize("name", ["planes", "few outputs", "mostly padding", "few terms"])
+def test_nan_reaches_only_the_outputs_that_see_it(name):
+    x_shape, filter_shape, _, dilation, padding, groups = CASES[name]
+    window = Window(filter_shape[:2], (1, 1), (dilation,) * 2, (padding,) * 2)
+    x, filters = normal(*x_shape), normal(*filter_shape)
+    x[1, 2, 3, 0] = np.nan
+    with tracing_for(TARGETS["cpu"]):
+        actual = jax.jit(lambda *both: convolve(*both, window, groups))(x, filters)
+    expected = reference(x, filters, window, groups)
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="These are the kernels of a CPU.")
+@pytest.mark.parametrize("filter_shape", [(3, 3, 64, 64), (5, 5, 64, 64), (7, 7, 64, 3)])
+def test_the_gradient_on_a_large_image_takes_a_few_times_its_memory(filter_shape):
+    x, filters = (jax.ShapeDtypeStruct(shape, "f") for shape in ((1, 512, 512, 64), filter_shape))
+    window = Window(filter_shape[:2], (1, 1), (1, 1), ((1, 1), (1, 1)))
+    gradient = jax.grad(lambda *both: (convolve(*both, window) ** 2).sum(), (0, 1))
+    with tracing_for(TARGETS["cpu, for weight gradients"]):
+        memory = jax.jit(gradient).lower(x, filters).compile().memory_analysis()
+    assert memory.temp_size_in_bytes < 7 * 4 * x.size
+
+
+def reference(x, filters, window, groups):
+    spatial = "DHW"[: x.ndim - 2]
+    layouts = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
+    return lax.conv_general_dilated(
+        x, filters, window.strides, window.padding, None, window.dilations, layouts, groups
+    )
+
+
+def check(x_shape, filter_shape, window, groups, target):
     def results(function, dtype):
         def both(x, filters):
             y, pull_back = jax.vjp(function, x, filters)
@@ -70,7 +135,7 @@ def test_values_and_gradients(name, target):
 
     with tracing_for(TARGETS[target]):
         actual = results(lambda x, filters: convolve(x, filters, window, groups), np.float32)
-        expected = results(reference, np.float64)
+        expected = results(lambda x, filters: reference(x, filters, window, groups), np.float64)
     for got, wanted in zip(actual, expected):
         assert got.dtype == np.float32
         wanted = np.asarray(wanted)

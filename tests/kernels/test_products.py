@@ -22,6 +22,19 @@ def test_values_and_gradients(a, b):
         np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-5 * np.abs(wanted).max())
 
 
+def test_first_and_second_derivatives_of_weights_that_many_rows_share():
+    x, w, direction = normal(1536, 6), normal(6, 5), (normal(1536, 6, seed=1), normal(6, 5, seed=1))
+    model = onnx_jax.load(node_model("MatMul", [x, w], stored=[1])[0])
+
+    def derivatives(product):
+        gradient = jax.grad(lambda x, w: jax.numpy.sin(product(x, w)).sum(), (0, 1))
+        return jax.jvp(gradient, (x, w), direction)
+
+    actual = derivatives(lambda x, w: model.apply({"x1": w}, x))
+    expected = derivatives(lambda x, w: jax.numpy.matmul(x, w, precision="highest"))
+    assert_same(actual, expected, 1e-4, 1e-3)
+
+
 @pytest.fixture(params=[{"AVX2"}, {"X86_V3", "X86_V4"}], ids=["AVX2", "AVX-512"])
 def processor(request, monkeypatch):
     """Kernels are chosen as for this one, whatever the tests run on."""
@@ -43,6 +56,14 @@ def test_gemm_keeps_its_attributes(processor, attributes):
     inputs = [normal(260, 260), normal(260, 260, seed=1), normal(260)]
     proto, feeds = node_model("Gemm", inputs, stored=[1], alpha=0.5, beta=2.0, **attributes)
     assert_matches_onnx_runtime(proto, feeds, atol=2e-4)
+
+
+@pytest.mark.parametrize("inner", [8704, 8209])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_a_long_sum(processor, inner, transposed):
+    a, b = normal(40, inner), normal(inner, 9)
+    proto, feeds = node_model("Gemm", [a, b.T if transposed else b], stored=[1], transB=transposed)
+    assert_same(onnx_jax.load(proto)(feeds), (a.astype(float) @ b).astype("f"), atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [3, 9])

@@ -32,6 +32,7 @@ SMOOTH = [
     case("MaxPool", IMAGE, kernel_shape=[6, 5], pads=[2, 2, 2, 2], name="large"),
     case("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1),
     case("AveragePool", IMAGE, kernel_shape=[6, 5], pads=[2, 2, 2, 2], name="large"),
+    case("AveragePool", normal(1, 2, 14, 15), kernel_shape=[7, 6], strides=[3, 2], name="blocks"),
     case("LpPool", IMAGE, kernel_shape=[2, 2], p=3),
     case("GlobalLpPool", IMAGE),
     case("Resize", IMAGE, None, scales(2, 3), stored=[2], name="nearest"),
@@ -177,6 +178,21 @@ def test_suppression_among_many_boxes(centred):
     boxes, scores = abs(normal(2, 200, 4)), normal(2, 3, 200).round(1)
     inputs = [boxes, scores, [30], np.float32([0.3]), np.float32([0.2])]
     assert_matches_onnx_runtime(*node_model("NonMaxSuppression", inputs, center_point_box=centred))
+
+
+@pytest.mark.parametrize("limit", [130, 5000])
+@pytest.mark.parametrize("spread", [0.2, 3, 100])
+def test_suppression_among_thousands_of_boxes(spread, limit):
+    boxes = np.concatenate([spread * normal(1, 3000, 2), 1 + abs(normal(1, 3000, 2, seed=1))], -1)
+    inputs = [boxes, normal(1, 2, 3000), [limit], np.float32([0.3])]
+    assert_matches_onnx_runtime(*node_model("NonMaxSuppression", inputs, center_point_box=1))
+
+
+@pytest.mark.parametrize("size", [89, 90, 100])
+@pytest.mark.parametrize(("kernel", "stride"), [(30, 30), (30, 7), (29, 28), (31, 40), (40, 10)])
+def test_a_long_average(size, kernel, stride):
+    options = {"kernel_shape": [kernel], "strides": [stride], "pads": [3, 1], "ceil_mode": 1}
+    assert_matches_onnx_runtime(*node_model("AveragePool", [normal(2, 3, size)], **options))
 
 
 @pytest.mark.parametrize(

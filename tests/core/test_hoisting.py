@@ -1,0 +1,63 @@
+"""What a loop's body makes of weights is made once, in a call and in its gradient."""
+
+import jax
+import numpy as np
+import pytest
+
+import onnx_jax
+from tests.helpers import assert_same, node_model, normal, onnx_runtime, parse
+
+STEPS, SIZE = 200, 256
+STEP = "t = Transpose(w) p = MatMul(h, t) next = Tanh(p)"
+BODY = "b (int64 i, bool c, float[1,256] h) => (bool go, float[1,256] next)"
+LOOPS = {
+    "counted": f"y = Loop(n, , x) <body = {BODY} {{ {STEP} go = Identity(c) }}>",
+    "may stop": f"""y = Loop(n, yes, x) <body = {BODY} {{
+        {STEP} top = ReduceMax <keepdims = 0> (next) go = Less(top, two) }}>""",
+    "scan": f"""y = Scan(x, ticks) <num_scan_inputs = 1,
+        body = b (float[1,256] h, float tick) => (float[1,256] next) {{ {STEP} }}>""",
+}
+
+
+def looping(node):
+    w = np.linalg.qr(normal(SIZE, SIZE))[0]
+    stored = {"n": STEPS, "yes": True, "two": np.float32(2), "ticks": normal(STEPS), "w": w}
+    return parse(f"g (float[1,256] x) => (y) {{ {node} }}", **stored), {"x": normal(1, SIZE) / 99}
+
+
+def recurrent(op_type, gates):
+    weights = [normal(1, gates * SIZE, SIZE, seed=seed) / 30 for seed in (0, 1)]
+    inputs = [normal(STEPS, 1, SIZE), *weights]
+    return node_model(op_type, inputs, stored=[1, 2], hidden_size=SIZE)
+
+
+MODELS = {name: looping(node) for name, node in LOOPS.items()}
+MODELS |= {"LSTM": recurrent("LSTM", 4), "GRU": recurrent("GRU", 3)}
+
+
+@pytest.mark.parametrize("by_weights", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_gradient_keeps_no_copy_of_the_weights_for_each_step(name, by_weights):
+    proto, feeds = MODELS[name]
+    model = onnx_jax.load(proto)
+
+    def loss(params, feeds):
+        y = model.apply(params, feeds) if by_weights else model(feeds)
+        return y.sum(), y
+
+    gradient = jax.jit(jax.grad(loss, (0, 1), has_aux=True)).lower(model.params, feeds).compile()
+    assert gradient.memory_analysis().temp_size_in_bytes < STEPS * SIZE * SIZE * 4 / 3
+    assert_same(gradient(model.params, feeds)[1], onnx_runtime(proto, feeds)[0], 1e-3, 1e-5)
+
+
+def test_an_effect_in_a_body_happens_in_every_iteration():
+    calls = []
+
+    def noted(x):
+        jax.debug.callback(calls.append, x)
+        return jax.numpy.tanh(x)
+
+    proto, feeds = looping(LOOPS["counted"].replace("Tanh", "Noted"))
+    onnx_jax.load(proto, ops={"Noted": noted})(feeds)
+    jax.effects_barrier()
+    assert len(calls) == STEPS
