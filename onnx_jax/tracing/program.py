@@ -17,6 +17,7 @@ from onnx_jax.kernels.target import target, tracing_for
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import within
 from onnx_jax.specs import StaticGraph, placeholder
+from onnx_jax.tracing import rederiving
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
 from onnx_jax.tracing.doubles import call_in_x64, holds_doubles
@@ -83,6 +84,7 @@ class Program:
         self.structure = jax.tree.structure(results)
         self._recipes = recipes
         self._options = compiler_options(target().platform)
+        self._rederives = rederiving.IS_NEEDED and twin is None
         self._may_embed = target().platform == "gpu"
         self._compiled: dict[Hashable, Callable[..., list[Any]]] = {}
         variables = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(closed.in_avals) :]
@@ -166,17 +168,21 @@ class Program:
     def _compile(self, *, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:
         """With `prepare` left out, or else whole, which suits weights that are traced or change."""
         options = self._options if outermost else {}
-        key = prepared, bool(options)
+        key = prepared, outermost
         if key not in self._compiled:
-            function = self._function(self._preparable if prepared else self._stored)
+            function = self._function(self._preparable if prepared else self._stored, outermost)
             if self._slice_size and not (outermost or self._has_doubles):
                 function = mapped_in_slices(jax.jit(function), self._slice_size)
             self._compiled[key] = jax.jit(function, compiler_options=options)
         return self._compiled[key]
 
-    def _function(self, stored: Collection[Var]) -> Callable[..., list[Any]]:
+    def _function(
+        self, stored: Collection[Var], outermost: bool = True
+    ) -> Callable[..., list[Any]]:
         outputs = self._trace.jaxpr.outvars
-        return on_any_mesh(self._trace.function([*stored, *self._input_vars], outputs), outputs)
+        rederives = self._rederives and not outermost
+        trace = rederiving.with_checkpoints(self._trace, stored) if rederives else self._trace
+        return on_any_mesh(trace.function([*stored, *self._input_vars], outputs), outputs)
 
     def prepared(self, weights: Weights) -> list[jax.Array]:
         """The first argument of `forward`, computed once for each set of weights."""

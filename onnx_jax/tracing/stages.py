@@ -106,7 +106,8 @@ class Planner:
         self, graph: StaticGraph, shared: Surroundings, request: Request, interpreter: Interpreter
     ) -> Program:
         twin, slice_size, target = None, None, request.target
-        has_layers = any(map(is_layer, Graph(graph.nodes, (), ()).walk()))
+        nodes = Graph(graph.nodes, (), ()).walk()
+        has_layers = any(is_layer(node) or node.op_type in ("RNN", "GRU", "LSTM") for node in nodes)
         if target.platform == "cpu" and not target.derivatives and has_layers:
             tuned = request._replace(target=target._replace(derivatives=True))
             twin = cache(partial(self._program, graph, shared, tuned, Interpreter(self.optimize)))

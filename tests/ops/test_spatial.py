@@ -32,7 +32,6 @@ SMOOTH = [
     case("MaxPool", IMAGE, kernel_shape=[6, 5], pads=[2, 2, 2, 2], name="large"),
     case("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1),
     case("AveragePool", IMAGE, kernel_shape=[6, 5], pads=[2, 2, 2, 2], name="large"),
-    case("AveragePool", normal(1, 2, 14, 15), kernel_shape=[7, 6], strides=[3, 2], name="blocks"),
     case("LpPool", IMAGE, kernel_shape=[2, 2], p=3),
     case("GlobalLpPool", IMAGE),
     case("Resize", IMAGE, None, scales(2, 3), stored=[2], name="nearest"),
@@ -53,6 +52,7 @@ SMOOTH = [
     case("STFT", normal(2, 20, 1), np.array(3), normal(8), stored=[1]),
     case("LSTM", *LSTM, outputs=3, hidden_size=2, direction="bidirectional"),
     case("SoftmaxCrossEntropyLoss", normal(2, 4, 2), LABELS, normal(4) ** 2, ignore_index=-1),
+    case("AveragePool", normal(1, 2, 14, 15), kernel_shape=[7, 6], strides=[3, 2], name="blocks"),
 ]
 OTHERS = [
     *(case("GridSample", IMAGE, GRID * 2, mode=mode, padding_mode=padding, align_corners=aligned,

@@ -1,10 +1,12 @@
-"""What a loop's body makes of weights is made once, in a call and in its gradient."""
+"""What kernels make of weights is not kept for every iteration of a loop."""
 
 import jax
 import numpy as np
 import pytest
 
 import onnx_jax
+from onnx_jax.tracing import rederiving
+from onnx_jax.tracing.weights import Weights
 from tests.helpers import assert_same, node_model, normal, onnx_runtime, parse
 
 STEPS, SIZE = 200, 256
@@ -48,6 +50,44 @@ def test_a_gradient_keeps_no_copy_of_the_weights_for_each_step(name, by_weights)
     gradient = jax.jit(jax.grad(loss, (0, 1), has_aux=True)).lower(model.params, feeds).compile()
     assert gradient.memory_analysis().temp_size_in_bytes < STEPS * SIZE * SIZE * 4 / 3
     assert_same(gradient(model.params, feeds)[1], onnx_runtime(proto, feeds)[0], 1e-3, 1e-5)
+
+
+LAYERS = {
+    "products": (
+        "p = Gemm <transB = 1> (x, w) t = Tanh(p) y = MatMul(t, w)",
+        (SIZE, SIZE),
+        (1, SIZE),
+    ),
+    "convolution": ("p = Conv <pads = [1, 1]> (x, w) y = Tanh(p)", (128, 128, 3), (1, 128, 4)),
+    "recurrence": ("all, y = RNN <hidden_size = 256> (x, w, w)", (1, SIZE, SIZE), (1, 1, SIZE)),
+}
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+@pytest.mark.parametrize("by_weights", [False, True])
+@pytest.mark.parametrize("name", LAYERS)
+def test_nor_does_a_gradient_through_a_users_loop(name, by_weights, platform, monkeypatch):
+    nodes, w_shape, x_shape = LAYERS[name]
+    w, x = normal(*w_shape) / 30, normal(*x_shape)
+    proto = parse(f"g (float[{','.join(map(str, x_shape))}] x) => (y) {{ {nodes} }}", w=w)
+    monkeypatch.setattr(Weights, "platform", platform)
+
+    def gradient(rederives):
+        monkeypatch.setattr(rederiving, "IS_NEEDED", rederives)
+        model = onnx_jax.load(proto)
+
+        def loss(params, x):
+            def step(h, _):
+                return (h + x + (model.apply(params, h) if by_weights else model(h))) / 3, None
+
+            return jax.lax.scan(step, x, length=STEPS)[0].sum()
+
+        compiled = jax.jit(jax.grad(loss, (0, 1))).lower(model.params, x).compile()
+        return compiled(model.params, x), compiled.memory_analysis().temp_size_in_bytes
+
+    (actual, memory), (expected, _) = gradient(True), gradient(False)
+    assert memory < STEPS * w.nbytes / 3
+    assert_same(jax.tree.leaves(actual), jax.tree.leaves(expected), 1e-4, 1e-5)
 
 
 def test_an_effect_in_a_body_happens_in_every_iteration():
