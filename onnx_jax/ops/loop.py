@@ -124,13 +124,13 @@ class _Loop:
     def scan(self, length: Any, *, masked: bool) -> tuple[Any, ...]:
         advance = hoisted(self.advance)
 
+        @jax.checkpoint  # Or some versions of JAX keep the weights once for every iteration.
+        def advance_if_going(counter: Any, state: Any) -> tuple[Any, list[Any]]:
+            return lax.cond(state[0], advance, lambda _, state: (state, []), counter, state)
+
         def step(counted: Any, _: Any) -> tuple[Any, Any]:
-            counter, state = counted
-            if masked:
-                state, row = lax.cond(state[0], advance, lambda _, s: (s, []), counter, state)
-            else:
-                state, row = advance(counter, state)
-            return (counter + 1, state), row
+            state, row = (advance_if_going if masked else advance)(*counted)
+            return (counted[0] + 1, state), row
 
         if self.growing:
             check_pieces(length)

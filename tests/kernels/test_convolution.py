@@ -120,8 +120,10 @@ def test_the_gradient_on_a_large_image_takes_a_few_times_its_memory(filter_shape
 def reference(x, filters, window, groups):
     spatial = "DHW"[: x.ndim - 2]
     layouts = (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C")
+    # XLA aborts on some gradients of a kernel that is longer than its unpadded input.
+    x = lax.optimization_barrier(jax.numpy.pad(x, [(0, 0), *window.padding, (0, 0)]))
     return lax.conv_general_dilated(
-        x, filters, window.strides, window.padding, None, window.dilations, layouts, groups
+        x, filters, window.strides, "VALID", None, window.dilations, layouts, groups
     )
 
 
