@@ -30,7 +30,8 @@ def in_strips(
     rows, *others = window.output_sizes(x.shape[1:-1])
     tiles = len(x) * rows * math.prod(others) // tile**2
     pieces = min(size // _STRIP_BYTES, tiles // _FEWEST_ROWS)
-    if size <= _MOST_BYTES or pieces < 2:
+    # A loop over the batch would undo its sharding.
+    if size <= _MOST_BYTES or pieces < 2 or jax.device_count() > 1:
         return kernel(x, window)
     stride, extent = window.strides[0], window.extents[0]
     height = max(-(-rows // -(-pieces // len(x))), extent // stride)
@@ -71,7 +72,7 @@ def in_parts(convolve: Convolve, x: Array, filters: Array, window: Window) -> Ar
     wide = jnp.promote_types(x.dtype, jnp.float32)
     padded, filters = window.padded(x).astype(wide), filters.astype(wide)
 
-    def of_part(first: Array | int, count: int) -> Array:
+    def of_part(first: Array, count: int) -> Array:
         length = padded.shape[axis + 1] - (taps - count) * step
         seen = lax.dynamic_slice_in_dim(padded, first * step, length, axis + 1)
         part = lax.dynamic_slice_in_dim(filters, first, count, axis)
@@ -82,5 +83,5 @@ def in_parts(convolve: Convolve, x: Array, filters: Array, window: Window) -> Ar
 
     odd = taps % each
     shape = (len(x), *window.output_sizes(x.shape[1:-1]), filters.shape[-1])
-    start = of_part(0, odd) if odd else jnp.zeros_like(padded, shape=shape)
+    start = of_part(jnp.int32(0), odd) if odd else jnp.zeros_like(padded, shape=shape)
     return lax.scan(add, start, jnp.arange(odd, taps, each, jnp.int32))[0].astype(x.dtype)

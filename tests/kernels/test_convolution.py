@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from jax import lax
 
+import onnx_jax
 from onnx_jax.kernels import pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
-from tests.helpers import normal, seeds
+from tests.helpers import node_model, normal, seeds
 
 # The data's shape, the filters' shape, stride, dilation, padding and groups.
 CASES = {
@@ -63,17 +64,44 @@ TARGETS = {
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, target):
-    x_shape, filter_shape, stride, dilation, padding, groups = CASES[name]
-    rank = len(x_shape) - 2
-    window = Window(filter_shape[:rank], (stride,) * rank, (dilation,) * rank, (padding,) * rank)
-    check(x_shape, filter_shape, window, groups, target)
+    check(*unpacked(name), target)
+
+
+@pytest.fixture
+def tiny_strips(monkeypatch):
+    for name, value in {"_MOST_BYTES": 0, "_STRIP_BYTES": 2**12, "_FEWEST_ROWS": 2}.items():
+        monkeypatch.setattr(pieces, name, value)
+
+
+@pytest.mark.parametrize("name", ["winograd", "few outputs", "planes", "grouped, in parts"])
+def test_second_derivatives_of_a_mapped_model(name, tiny_strips):
+    x_shape, filter_shape, window, groups = unpacked(name)
+    x, filters = normal(2, *x_shape), normal(*filter_shape) / 20
+    attributes = {"dilations": window.dilations, "pads": np.transpose(window.padding).ravel()}
+    stored = np.moveaxis(filters, (-1, -2), (0, 1))
+    proto, _ = node_model(
+        "Conv", [np.moveaxis(x[0], -1, 1), stored], stored=[1], group=groups, **attributes
+    )
+    model = onnx_jax.load(proto)
+
+    def ours(x, filters):
+        params = {"x1": jax.numpy.moveaxis(filters, (-1, -2), (0, 1))}
+        return model.apply(params, jax.numpy.moveaxis(x, -1, 1))
+
+    def derivatives(function):
+        mapped = jax.vmap(function, (0, None))
+        gradient = jax.grad(lambda *both: jax.numpy.sin(mapped(*both)).sum(), (0, 1))
+        return jax.tree.leaves(jax.jit(lambda *at: jax.jvp(gradient, at, at))(x, filters))
+
+    with jax.default_matmul_precision("highest"):
+        expected = derivatives(lambda x, filters: reference(x, filters, window, groups))
+    for got, wanted in zip(derivatives(ours), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max())
 
 
 @pytest.mark.parametrize("seed", seeds(24, 1200))
-def test_random_shapes_in_tiny_strips(seed, monkeypatch):
+def test_random_shapes(seed, tiny_strips):
     rng = np.random.default_rng(seed)
-    for name, value in {"_MOST_BYTES": 0, "_STRIP_BYTES": 2**14, "_FEWEST_ROWS": 2}.items():
-        monkeypatch.setattr(pieces, name, value)
 
     def pick(*choices):
         return choices[rng.integers(len(choices))]
@@ -96,8 +124,7 @@ def test_random_shapes_in_tiny_strips(seed, monkeypatch):
 
 @pytest.mark.parametrize("name", ["planes", "few outputs", "mostly padding", "few terms"])
 def test_nan_reaches_only_the_outputs_that_see_it(name):
-    x_shape, filter_shape, _, dilation, padding, groups = CASES[name]
-    window = Window(filter_shape[:2], (1, 1), (dilation,) * 2, (padding,) * 2)
+    x_shape, filter_shape, window, groups = unpacked(name)
     x, filters = normal(*x_shape), normal(*filter_shape)
     x[1, 2, 3, 0] = np.nan
     with tracing_for(TARGETS["cpu"]):
@@ -115,6 +142,13 @@ def test_the_gradient_on_a_large_image_takes_a_few_times_its_memory(filter_shape
     with tracing_for(TARGETS["cpu, for weight gradients"]):
         memory = jax.jit(gradient).lower(x, filters).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 7 * 4 * x.size
+
+
+def unpacked(name):
+    x_shape, filter_shape, stride, dilation, padding, groups = CASES[name]
+    rank = len(x_shape) - 2
+    window = Window(filter_shape[:rank], (stride,) * rank, (dilation,) * rank, (padding,) * rank)
+    return x_shape, filter_shape, window, groups
 
 
 def reference(x, filters, window, groups):
