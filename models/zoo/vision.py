@@ -1,4 +1,4 @@
-"""Image classifiers and a detector."""
+"""Image classifiers, segmenters and a detector."""
 
 import re
 from typing import Any
@@ -76,8 +76,18 @@ def classifier(name: str, network: Network, **options: bool) -> Entry:
 RESNET = pretrained("ResNetForImageClassification", "microsoft/resnet-50")
 VIT = pretrained("ViTForImageClassification", "google/vit-base-patch16-224")
 MOBILENET = untrained("MobileNetV2ForImageClassification", num_labels=1000, tf_padding=False)
+EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
+OTHER_FAMILIES = {
+    "convnext": untrained("ConvNextForImageClassification", layer_scale_init_value=0.5),
+    "swin": untrained("SwinForImageClassification"),
+    "regnet": calibrated(untrained("RegNetForImageClassification")),
+    "efficientnet": calibrated(untrained("EfficientNetForImageClassification", **EFFICIENTNET_B0)),
+    "segformer": untrained("SegformerForSemanticSegmentation"),
+    "deeplab": calibrated(untrained("MobileViTForSemanticSegmentation", output_stride=16)),
+}
 
 ENTRIES = [
+    *(classifier(name, network) for name, network in OTHER_FAMILIES.items()),
     classifier("resnet50", RESNET),
     classifier("resnet50_bn", RESNET, fold=False),
     classifier("mobilenetv2", calibrated(MOBILENET)),

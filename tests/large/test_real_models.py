@@ -18,6 +18,7 @@ pytestmark = pytest.mark.large
 STATIC = select(
     [
         *("resnet50", "resnet50_bn", "mobilenetv2", "vit", "vit_dynamo", "light_*", "detr"),
+        *("convnext", "swin", "regnet", "efficientnet", "segformer", "deeplab"),
         *("minilm", "bert", "bert_dynamo", "whisper_*", "silero*"),
     ]
 )
