@@ -58,6 +58,9 @@ def _leading_axes(editor: Editor, node: Node, axis: int) -> list[int | None] | N
                 if axis < min((at % len(shapes[0]) for at in ints(axes)), default=0)
                 else None
             )
+        case "Pad" if axis == 0 and (pads := editor.argument(node, "pads")) is not None:
+            names_axes = any(node.inputs[3:])
+            return None if names_axes or any(ints(pads)[::rank]) else [0]
         case "Transpose" if attributes.get("perm"):
             return [attributes["perm"][axis]]
         case "Reshape" if shapes[0][: axis + 1] == shape[: axis + 1]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from onnx_jax.calls import call
@@ -18,6 +19,7 @@ from onnx_jax.graph import Node
 from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
+from onnx_jax.ops.resize_axis import CROP
 from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, is_layer, kind
 from onnx_jax.specs import StaticGraph, TensorSpec, is_small
@@ -111,13 +113,28 @@ def _sliced_reads(editor: Editor, node: Node, batch: int) -> set[tuple[str, bool
 
     if not holds_samples(node.outputs[0]):
         return None
-    if kind(node) == "Reshape" and holds_samples(node.inputs[0]):
-        return {(name, at == 0) for at, name in enumerate(node.inputs)}
+    if (kind(node) == "Reshape" or _resizes_each(editor, node)) and holds_samples(node.inputs[0]):
+        return {(name, at == 0) for at, name in enumerate(node.inputs) if name}
     axes = axes_behind(editor, node, 0)
     if axes is None or any(axes):
         return None
     reads = {(name, axis == 0) for name, axis in zip(node.inputs, axes) if name}
     return reads if len(reads) == len(dict(reads)) else None
+
+
+def _resizes_each(editor: Editor, node: Node) -> bool:
+    """Whether it is a Resize that leaves the first axis as it is."""
+    if (
+        kind(node) != "Resize"
+        or node.attributes.get("axes")
+        or node.attributes.get("coordinate_transformation_mode") == CROP
+    ):
+        return False
+    scales = editor.argument(node, "scales")
+    if scales is not None and scales.size:
+        return scales[0] == 1
+    is_as_told = node.attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch"
+    return is_as_told and editor.argument(node, "sizes")[0] == editor.spec(node.inputs[0]).shape[0]
 
 
 def _around(graph: StaticGraph, nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
@@ -168,6 +185,9 @@ def _run(part: StaticGraph, arguments: dict[str, Any]) -> list[Array]:
         if kind(node) == "Reshape":  # Its shape names the whole batch.
             [output] = node.outputs
             values[output] = values[node.inputs[0]].reshape(-1, *part.specs[output].shape[1:])
+        elif kind(node) == "Resize" and any(node.inputs[3:]) and values[node.inputs[3]].size:
+            x, _, _, sizes = node.inputs  # And so do these.
+            values |= call(node, values | {sizes: np.array([len(values[x]), *values[sizes][1:]])})
         else:
             values |= call(node, values)
     return [values[name] for name in part.outputs]

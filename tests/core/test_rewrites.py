@@ -1,5 +1,7 @@
 """Rewrites change no value and no gradient, and they do fire on what exporters write."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -234,6 +236,27 @@ def test_random_graphs_keep_their_values_in_slices(seed, tiny_slices):
     graph = RandomGraph(2000 + seed, batches=(4, 5, 6))
     x = normal(*graph.input_shape)
     assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
+
+
+@pytest.mark.parametrize(
+    ("node", "argument", "is_sliced"),
+    [
+        ('Pad <mode = "reflect"> (h, argument)', [0, 0, 1, 2, 0, 0, 2, 1], True),
+        ("Pad(h, argument)", [1, 0, 0, 0, -1, 0, 0, 0], False),
+        ('Resize <mode = "linear"> (h, , argument)', np.float32([1, 1, 1.5, 2]), True),
+        ('Resize <mode = "linear"> (h, , argument)', np.float32([1.1, 1, 1.5, 2]), False),
+        ("Resize(h, , , argument)", [5, 4, 9, 12], True),
+        ("Resize(h, , , argument)", [10, 4, 9, 12], False),
+    ],
+)
+def test_slices_go_on_where_samples_stay_apart(node, argument, is_sliced, tiny_slices):
+    text = f"g (float[5,4,6,6] x) => (y) {{ h = Conv(x, w) moved = {node} y = Sin(moved) }}"
+    proto, x = parse(text, w=normal(4, 4, 1, 1), argument=argument), normal(5, 4, 6, 6)
+    model = onnx_jax.load(proto)
+    assert_close(model(x), onnx_jax.load(proto, optimize=False)(x))
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+        [samples] = re.findall(r"f32\[(\d+),[\d,]+\] = sin", str(jax.make_jaxpr(model)(x)))
+        assert (samples == "1") == is_sliced
 
 
 def test_attention_runs_in_uneven_slices_with_each_samples_mask(tiny_slices):
