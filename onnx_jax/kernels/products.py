@@ -163,7 +163,7 @@ def _part_count(a: Array, b: Array) -> int:
 
 def _is_too_long(rows: int, inner: int) -> bool:
     is_static = not any(map(jax.export.is_symbolic_dim, (rows, inner)))
-    return is_static and inner > _LONGEST_SUM and 32 < rows <= 256
+    return is_static and _LONGEST_SUM < inner <= 8 * _LONGEST_SUM and 32 < rows <= 256
 
 
 def einsum(equation: str, *operands: Array) -> Array:

@@ -122,14 +122,15 @@ class _Loop:
         return (going.reshape(()), same_types(carried, after), faults.first(report, new)), row
 
     def scan(self, length: Any, *, masked: bool) -> tuple[Any, ...]:
-        advance = hoisted(self.advance)
-
-        @jax.checkpoint  # Or some versions of JAX keep the weights once for every iteration.
         def advance_if_going(counter: Any, state: Any) -> tuple[Any, list[Any]]:
-            return lax.cond(state[0], advance, lambda _, state: (state, []), counter, state)
+            return lax.cond(state[0], self.advance, lambda _, state: (state, []), counter, state)
+
+        # Either keeps a gradient from copying weights for every iteration. What is hoisted from
+        # a body that never runs could put NaN into it.
+        advance = jax.checkpoint(advance_if_going) if masked else hoisted(self.advance)
 
         def step(counted: Any, _: Any) -> tuple[Any, Any]:
-            state, row = (advance_if_going if masked else advance)(*counted)
+            state, row = advance(*counted)
             return (counted[0] + 1, state), row
 
         if self.growing:

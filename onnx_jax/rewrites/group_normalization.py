@@ -9,7 +9,8 @@ from onnx_jax.graph import Node
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.specs import is_small
 
-_MOST_CHANNELS = 2**20
+_MOST_PAIRS = 2**24
+"""Of a channel and a group."""
 
 
 def fuse_group_normalization(editor: Editor, node: Node) -> bool:
@@ -21,7 +22,7 @@ def fuse_group_normalization(editor: Editor, node: Node) -> bool:
     shape, (batch, groups, *_) = editor.spec(x).shape, editor.spec(norm.inputs[0]).shape
     if shape != editor.spec(output).shape or len(shape) < 3 or shape[0] != batch:
         return False
-    if not is_small(shape[1:2], _MOST_CHANNELS) or not isinstance(groups, int) or shape[1] % groups:
+    if not is_small((shape[1], groups), _MOST_PAIRS) or not groups or shape[1] % groups:
         return False
     owners = editor.constant(np.arange(groups).repeat(shape[1] // groups))
     scale, bias = (editor.add("Gather", each, owners, axis=0) for each in norm.inputs[1:])

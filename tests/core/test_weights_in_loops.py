@@ -90,6 +90,15 @@ def test_nor_does_a_gradient_through_a_users_loop(name, by_weights, platform, mo
     assert_same(jax.tree.leaves(actual), jax.tree.leaves(expected), 1e-4, 1e-5)
 
 
+def test_a_body_that_never_runs_puts_no_nan_in_the_gradient():
+    body = "b (int64 i, bool c, float h) => (bool go, float next)"
+    text = f"""g (float x) => (y) {{ positive = Greater(x, zero)
+        y = Loop(n, positive, x) <body = {body} {{
+            root = Sqrt(x) next = Add(h, root) go = Greater(next, zero) }}> }}"""
+    model = onnx_jax.load(parse(text, n=3, zero=np.float32(0)))
+    assert jax.jit(jax.grad(model))(np.float32(0)) == 1
+
+
 def test_an_effect_in_a_body_happens_in_every_iteration():
     calls = []
 
