@@ -17,7 +17,7 @@ from onnx_jax.jaxprs import Cuttable, variables
 IS_NEEDED = jax.__version_info__ >= (0, 12)
 """Earlier versions take those forms out of the loop themselves, which is faster."""
 
-_FEW_ELEMENTS = 4096
+_FEW_ELEMENTS, _FEW_STEPS = 4096, 8
 
 
 def with_checkpoints(trace: Cuttable, stored: Collection[Var]) -> Cuttable:
@@ -30,7 +30,7 @@ def with_checkpoints(trace: Cuttable, stored: Collection[Var]) -> Cuttable:
         recipe = [*dict.fromkeys(step for var in weights for step in recipes[var]), equation]
         if len(weights) == len(operands) and not equation.effects:
             recipes |= {var: recipe for var in equation.outvars if var not in recipes}
-        elif any(map(_is_large, weights)) and not equation.effects:
+        elif any(map(_is_large, weights)) and _can_run_again(equation):
             equation = _checkpoint(recipe, trace.jaxpr.debug_info.with_unknown_names())
         equations.append(equation)
     changed = copy(trace)
@@ -42,6 +42,13 @@ def _is_large(var: Any) -> bool:
     return not jax.export.is_symbolic_dim(var.aval.size) and var.aval.size > _FEW_ELEMENTS
 
 
+def _can_run_again(equation: JaxprEqn) -> bool:
+    """A long loop would take too long, and what it keeps anyway outweighs its weights."""
+    steps = equation.params["length"] if equation.primitive.name == "scan" else 1
+    is_short = not jax.export.is_symbolic_dim(steps) and steps <= _FEW_STEPS
+    return is_short and equation.primitive.name != "while" and not equation.effects
+
+
 def _checkpoint(recipe: list[JaxprEqn], debug_info: Any) -> JaxprEqn:
     *steps, use = recipe
     made = {var for step in steps for var in step.outvars}
@@ -49,13 +56,7 @@ def _checkpoint(recipe: list[JaxprEqn], debug_info: Any) -> JaxprEqn:
     inputs = [var for var in dict.fromkeys(read) if var not in made]
     part = Jaxpr([], inputs, use.outvars, recipe, debug_info=debug_info)
 
-    def is_kept(primitive: Any, *_: Any, **__: Any) -> bool:
-        """A loop of the model's own isn't run again."""
-        return use.primitive.name in ("scan", "while", "cond") and all(
-            primitive is not step.primitive for step in steps
-        )
-
-    run = jax.checkpoint(partial(jax.core.eval_jaxpr, part, []), prevent_cse=False, policy=is_kept)
+    run = jax.checkpoint(partial(jax.core.eval_jaxpr, part, []), prevent_cse=False)
     with jax.enable_x64(True):
         [equation] = jax.make_jaxpr(run)(*(var.aval for var in inputs)).eqns
     return equation.replace(invars=[*inputs], outvars=use.outvars)
