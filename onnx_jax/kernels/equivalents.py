@@ -29,10 +29,8 @@ def without_idle_taps(x: Array, filters: Array, window: Window) -> tuple[Array, 
         return x, filters, window
     filters = filters[tuple(kept)]
     dilations = tuple(step if n > 1 else 1 for n, step in zip(filters.shape, window.dilations))
-    crops = tuple((min(low, 0), min(high, 0)) for low, high in padding)
-    pads = tuple((max(low, 0), max(high, 0)) for low, high in padding)
-    smaller = Window(filters.shape[:-2], window.strides, dilations, pads)
-    return window._replace(padding=crops).padded(x), filters, smaller
+    x, smaller = Window(filters.shape[:-2], window.strides, dilations, tuple(padding)).cropped(x)
+    return x, filters, smaller
 
 
 def in_blocks(x: Array, filters: Array, window: Window) -> tuple[Array, Array, Window]:

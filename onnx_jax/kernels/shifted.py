@@ -27,17 +27,15 @@ def by_tap_products(x: Array, filters: Array, window: Window) -> Array:
     """A product for each tap, over only the positions at which it sees data."""
     terms = []
     for tap, edges in window.edges().items():
-        crops = ((min(low, 0), min(high, 0), 0) for low, high in edges)
-        seen = lax.pad(x, x.dtype.type(0), [(0, 0, 0), *crops, (0, 0, 0)])
-        pads = ((max(low, 0), max(high, 0)) for low, high in edges)
-        terms.append(jnp.pad(matmul(seen, filters[tap]), [(0, 0), *pads, (0, 0)]))
+        seen, rest = window._replace(padding=edges).cropped(x)
+        terms.append(rest.padded(matmul(seen, filters[tap])))
     return reduce(lax.add, terms)
 
 
 def share_of_data(window: Window, sizes: tuple[int, ...]) -> float:
     """How much of what the taps see is not padding."""
     seen = sum(
-        math.prod(size + min(low, 0) + min(high, 0) for size, (low, high) in zip(sizes, edges))
+        math.prod(max(0, n + min(low, 0) + min(high, 0)) for n, (low, high) in zip(sizes, edges))
         for edges in window.edges().values()
     )
     return seen / math.prod((*window.kernel, *window.output_sizes(sizes)))

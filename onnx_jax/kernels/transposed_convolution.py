@@ -25,8 +25,7 @@ def convolve_transposed(x: Array, filters: Array, window: Window, groups: int = 
         *(n for pair in zip(kernel, window.strides) for n in pair), inputs, groups, outputs
     )
     split = lax.rev(split, taps).transpose(*taps, 2 * rank, 2 * rank + 1, *phases, 2 * rank + 2)
-    ones, full = (1,) * rank, tuple((size - 1, size - 1) for size in kernel)
-    dense = Window(tuple(kernel), ones, ones, full)
+    dense = Window.dense(tuple(kernel))._replace(padding=tuple((n - 1, n - 1) for n in kernel))
     y = convolve(
         x,
         split.reshape(*kernel, inputs, groups * math.prod(window.strides) * outputs),

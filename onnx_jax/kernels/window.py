@@ -38,14 +38,14 @@ class Window(NamedTuple):
             for size, pads, extent, stride in zip(sizes, self.padding, self.extents, self.strides)
         )
 
-    def edges(self) -> dict[tuple[int, ...], list[tuple[int, int]]]:
+    def edges(self) -> dict[tuple[int, ...], tuple[tuple[int, int], ...]]:
         """With no stride, a tap sees the data with this padding. A negative one cuts."""
         axes = list(zip(self.kernel, self.dilations, self.padding))
         return {
-            tap: [
+            tap: tuple(
                 (low - at * step, high - (size - 1 - at) * step)
                 for at, (size, step, (low, high)) in zip(tap, axes)
-            ]
+            )
             for tap in itertools.product(*map(range, self.kernel))
         }
 
@@ -53,6 +53,12 @@ class Window(NamedTuple):
         config = [(0, 0, 0), *((low, high, 0) for low, high in self.padding), (0, 0, 0)]
         unpadded = all(pads == (0, 0) for pads in self.padding)
         return x if unpadded else lax.pad(x, np.array(fill, x.dtype), config)
+
+    def cropped(self, x: Array) -> tuple[Array, "Window"]:
+        """`x` without what a negative padding cuts, and the window with the rest of it."""
+        crops = tuple((min(low, 0), min(high, 0)) for low, high in self.padding)
+        pads = tuple((max(low, 0), max(high, 0)) for low, high in self.padding)
+        return self._replace(padding=crops).padded(x), self._replace(padding=pads)
 
     def taps(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Each position in the kernel, with what it sees of `x` at every output position."""

@@ -67,6 +67,11 @@ def test_values_and_gradients(name, target):
     check(*unpacked(name), target)
 
 
+def test_filters_that_see_only_padding():
+    window = Window((2, 3), (1, 1), (9, 2), ((5, 5), (2, 2)))
+    check((1, 1, 1, 32), (2, 3, 32, 32), window, 1, "cpu")
+
+
 @pytest.fixture
 def tiny_strips(monkeypatch):
     for name, value in {"_MOST_BYTES": 0, "_STRIP_BYTES": 2**12, "_FEWEST_ROWS": 2}.items():
