@@ -1,10 +1,11 @@
 """Evaluates a `Forest`.
 
-A processor takes many rows one tree at a time, so that the tree stays in its cache. It evaluates
+A processor takes many rows a few trees at a time, so that those stay in its cache. It evaluates
 the first levels in full, as nested selects that vectorise, and gathers its way down the rest.
-With few rows, or on an accelerator, all trees descend at once.
+With few rows, or on an accelerator, trees descend from their roots.
 """
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -21,9 +22,9 @@ NEUTRAL = {"add": 0.0, "min": np.inf, "max": -np.inf}
 
 _CROWN_DEPTH = 6
 """Each further level doubles the selects, and then costs more than a round of gathers."""
-_MANY_ROWS = 256
-_MOST_AT_ONCE = 2**26
-"""Leaf values that may be held before they are reduced."""
+_MANY_ROWS = 32
+_AT_ONCE, _SELECTED_AT_ONCE, _GATHERED_AT_ONCE = 2**26, 2**18, 2**12
+"""Leaf values in a step. Selects need many before XLA uses every core; gathers need the cache."""
 
 
 class _Tables(NamedTuple):
@@ -35,16 +36,26 @@ class _Tables(NamedTuple):
 
 def evaluate(forest: Forest, x: Array, reduction: Reduction) -> Array:
     """[rows, targets] for [rows, features]. A target that no leaf reaches has the neutral value."""
-    rows, trees, width = x.shape[0], len(forest.roots), forest.values.shape[1]
+    rows, trees = x.shape[0], len(forest.roots)
     totals = jnp.full((forest.targets, rows), NEUTRAL[reduction], forest.values.dtype)
     if trees == 0 or rows == 0:
         return totals.T
     data, tables = _columns(forest, x)
-    if not jax.export.is_symbolic_dim(rows):
-        is_parallel = rows < _MANY_ROWS or target().platform != "cpu"
-        if is_parallel and trees * rows * width <= _MOST_AT_ONCE:
-            return _all_at_once(forest, data, tables, totals, reduction).T
-    return _tree_by_tree(forest, data, tables, totals, reduction).T
+    depth, at_once = _schedule(forest, rows)
+    groups = np.array_split(np.arange(trees), -(-trees // max(at_once, 1)))
+    members = np.array([np.resize(group, len(groups[0])) for group in groups])
+    return _by_groups(forest, members, depth, data, tables, totals, reduction).T
+
+
+def _schedule(forest: Forest, rows: int) -> tuple[int, int]:
+    """How many levels to evaluate in full, and how many trees to take in a step."""
+    deepest, width = int(forest.depths.max()), forest.values.shape[1]
+    depth = min(deepest, _CROWN_DEPTH)
+    if jax.export.is_symbolic_dim(rows):
+        return depth, 1
+    if target().platform != "cpu" or rows < _MANY_ROWS:
+        return 0, _AT_ONCE // (rows * width)
+    return depth, (_SELECTED_AT_ONCE if depth == deepest else _GATHERED_AT_ONCE) // (rows * width)
 
 
 def _columns(forest: Forest, x: Array) -> tuple[Array, _Tables]:
@@ -57,43 +68,41 @@ def _columns(forest: Forest, x: Array) -> tuple[Array, _Tables]:
     return data, _Tables(columns.astype(np.int32), forest.thresholds)
 
 
-def _all_at_once(
-    forest: Forest, data: Array, tables: _Tables, totals: Array, reduction: Reduction
+def _by_groups(
+    forest: Forest,
+    members: np.ndarray,
+    depth: int,
+    data: Array,
+    tables: _Tables,
+    totals: Array,
+    reduction: Reduction,
 ) -> Array:
-    nodes = jnp.broadcast_to(forest.roots[:, None], (len(forest.roots), data.shape[1]))
-    leaves = _descend(nodes, int(forest.depths.max()), forest.children, data, tables)
-    values = _take(forest.values, leaves)
-    if values.shape[2] == forest.targets:
-        return getattr(values, "sum" if reduction == "add" else reduction)(0).T
-    return getattr(totals.at[forest.first_targets], reduction)(values[..., 0])
-
-
-def _tree_by_tree(
-    forest: Forest, data: Array, tables: _Tables, totals: Array, reduction: Reduction
-) -> Array:
-    deepest, width = int(forest.depths.max()), forest.values.shape[1]
-    depth = min(deepest, _CROWN_DEPTH)
+    """Each row of `members` is a step's trees. One that is short of a tree repeats its first."""
+    width = forest.values.shape[1]
     tests, ends = np.split(forest.crown(depth), [2**depth - 1], 1)
-    selects_values = depth == deepest and width == 1
-    combine = getattr(lax, reduction)
+    selects_values = depth == forest.depths.max() and width == 1
 
-    def add_tree(totals: Array, tree: Any) -> tuple[Array, None]:
-        crown, ends, steps, first_target = tree
-        found = jnp.broadcast_to(_select(data, crown, ends), data.shape[1:])
+    def add_group(totals: Array, group: Any) -> tuple[Array, None]:
+        (crowns, ends, steps, first_targets), is_new = group
+        found = jax.vmap(partial(_select, data))(crowns, ends).reshape(len(ends), -1)
+        found = jnp.broadcast_to(found, (len(ends), data.shape[1]))
         if selects_values:
-            values = found[None]
+            values = found[..., None]
         else:
-            values = _take(forest.values, _descend(found, steps, forest.children, data, tables)).T
+            leaves = _descend(found, steps.max(), forest.children, data, tables)
+            values = _take(forest.values, leaves)
+        values = jnp.where(is_new[:, None, None], values, NEUTRAL[reduction])
         if width == forest.targets:
-            return combine(totals, values), None
-        row = combine(lax.dynamic_index_in_dim(totals, first_target), values)
-        return lax.dynamic_update_index_in_dim(totals, row, first_target, 0), None
+            values = getattr(values, "sum" if reduction == "add" else reduction)(0)
+            return getattr(lax, reduction)(totals, values.T), None
+        return getattr(totals.at[first_targets], reduction)(values[..., 0]), None
 
     crowns = _Tables(*(table[tests] for table in tables))
     ends = forest.values[ends, 0] if selects_values else ends
-    return lax.scan(add_tree, totals, (crowns, ends, forest.depths - depth, forest.first_targets))[
-        0
-    ]
+    by_tree = crowns, ends, forest.depths - depth, forest.first_targets
+    by_group = jax.tree.map(lambda table: table[members], by_tree)
+    is_new = np.diff(members, prepend=-1) > 0
+    return lax.scan(add_group, totals, (by_group, is_new))[0]
 
 
 def _select(data: Array, crown: _Tables, ends: Array, at: int = 0) -> Array:

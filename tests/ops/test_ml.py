@@ -113,9 +113,9 @@ TESTS = [operator.le, operator.lt, operator.ge, operator.gt, operator.eq, operat
 POINTS = np.array([-np.inf, -1, -0.0, 0, 0.5, 1, 2, np.inf, np.nan])
 
 
-def random_trees(dtype, *, tests, single_target):
-    """TreeEnsemble's tables for four trees with every kind of test, and each MEMBER node's set."""
-    rng, trees = np.random.default_rng(tests), 4
+def random_trees(dtype, *, tests, single_target, trees=4):
+    """TreeEnsemble's tables for trees with every kind of test, and each MEMBER node's set."""
+    rng = np.random.default_rng(tests)
     branches = np.zeros((trees * tests, 2, 2), int)  # Of each side: where to, and if to a leaf.
     leaf_trees = []
     for tree in range(trees):
@@ -166,7 +166,7 @@ def walk(sets, tables, row, reduce):
     return [reduce(each) if each else 0 for each in votes]
 
 
-@pytest.mark.parametrize("rows", [40, 300])
+@pytest.mark.parametrize("rows", [20, 300])
 @pytest.mark.parametrize(
     ("dtype", "tests", "single_target", "aggregate"),
     [("f4", 2, True, 1), ("f4", 30, False, 0), ("f8", 30, True, 2), ("f2", 9, False, 3)],
@@ -179,6 +179,18 @@ def test_random_trees_under_jit(dtype, tests, single_target, aggregate, rows):
     function = onnx_jax.op("TreeEnsemble", domain=ML)
     actual = jax.jit(lambda x: function(x, n_targets=3, aggregate_function=aggregate, **tables))(x)
     assert_same(actual, expected.astype(actual.dtype))
+
+
+@pytest.mark.parametrize(("tests", "rows"), [(3, 100_000), (30, 600)])
+@pytest.mark.parametrize(("single_target", "aggregate"), [(True, 1), (False, 1), (True, 2)])
+def test_trees_that_do_not_fill_their_last_step(tests, rows, single_target, aggregate):
+    sets, tables = random_trees("f4", trees=7, tests=tests, single_target=single_target)
+    distinct = np.random.default_rng(0).choice(POINTS, (100, 3)).astype("f4")
+    reduce = {1: sum, 2: min}[aggregate]
+    expected = np.array([walk(sets, tables, row, reduce) for row in distinct], "f4")
+    x, expected = (np.tile(each, (rows // 100, 1)) for each in (distinct, expected))
+    function = onnx_jax.op("TreeEnsemble", domain=ML)
+    assert_same(function(x, n_targets=3, aggregate_function=aggregate, **tables), expected)
 
 
 def chain(depth, **changes):
