@@ -48,6 +48,20 @@ def by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     return matmul(patches, matrix)
 
 
+def suits_stored_rows(x: Array, filters: Array, window: Window) -> bool:
+    """Whether `by_patches` would only turn the filters back into the order that the file has."""
+    if math.prod(window.kernel) > 1 or jax.export.is_symbolic_dim(x.size):
+        return False
+    seen = jax.ShapeDtypeStruct((len(x), *window.output_sizes(x.shape[1:-1]), x.shape[-1]), x.dtype)
+    return suits_transposed(seen, jax.ShapeDtypeStruct(filters.shape[-2:], filters.dtype))
+
+
+def by_stored_rows(x: Array, weight: Array, window: Window) -> Array:
+    """A 1x1 convolution that needs no copy of its (outputs, inputs, 1, 1) weight."""
+    [(_, seen)] = window.taps(x)
+    return matmul_transposed(seen, lax.collapse(weight, 1))
+
+
 def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
     """One gather saves two passes over the patches, but its gradient is a slow scatter."""
     inputs = x.shape[-1] // groups

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.patches import by_stored_rows, suits_stored_rows
 from onnx_jax.kernels.transposed_convolution import convolve_transposed
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.registry import op
@@ -38,6 +39,8 @@ def conv(
         strides=strides,
         dilations=dilations,
     )
+    if group == 1 and suits_stored_rows(x, filters, where):
+        return _finished(by_stored_rows(x, weight, where), bias, channel_axis)
     return _finished(convolve(x, filters, where, group), bias, channel_axis)
 
 

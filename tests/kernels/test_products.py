@@ -72,6 +72,20 @@ def test_a_convolution_as_a_product(processor, size):
     assert_matches_onnx_runtime(*node_model("Conv", inputs, stored=[1]), atol=2e-4)
 
 
+@pytest.mark.parametrize("placement", [{}, {"strides": [2, 3]}, {"pads": [1, 0, 2, 1]}])
+def test_wide_1x1_filters_are_not_copied_for_avx2(placement, monkeypatch):
+    monkeypatch.setattr(target, "_cpu_features", lambda: {"AVX2"})
+    inputs = [normal(2, 1024, 7, 7), normal(1024, 1024, 1, 1) / 32, normal(1024)]
+    proto, feeds = node_model("Conv", inputs, stored=[1, 2], **placement)
+    assert_matches_onnx_runtime(proto, feeds, atol=2e-4)
+    model, before = onnx_jax.load(proto), {id(x): x for x in jax.live_arrays()}
+    model(feeds)
+    if jax.default_backend() == "cpu":
+        assert (
+            sum(x.nbytes for x in jax.live_arrays() if id(x) not in before) < inputs[1].nbytes / 2
+        )
+
+
 @pytest.mark.parametrize("shape", [(40,), (1, 40), (1, 1, 40)])
 def test_one_row_in_bfloat16(processor, shape):
     a, b = (normal(*each).astype(jax.numpy.bfloat16).astype("f") for each in (shape, (40, 7)))
