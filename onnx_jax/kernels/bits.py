@@ -1,10 +1,22 @@
-"""Small unsigned fields inside wider integers, least significant first."""
+"""Floats as integers, and small unsigned fields inside wider ones, least significant first."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
+
+
+def ordinals(x: Any) -> Any:
+    """Integers in the order of the floats `x`, for NumPy or JAX. Neighbours differ by one.
+
+    They make `x < t` into `x <= t - 1` exactly, where XLA would flush a subnormal float to zero.
+    """
+    xp, integer = x.__array_namespace__(), np.dtype(f"i{x.dtype.itemsize}")
+    bits = x.view(integer)
+    return xp.where(bits < 0, -(bits & np.iinfo(integer).max), bits)
 
 
 def split_bits(words: Array, bits: int, count: int | None = None) -> Array:

@@ -2,19 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-
-
-def ordinals(x: Any) -> Any:
-    """Integers in the order of the floats `x`, for NumPy or JAX. Neighbours differ by one.
-
-    They make `x < t` into `x <= t - 1` exactly, where XLA would flush a subnormal float to zero.
-    """
-    xp, integer = x.__array_namespace__(), np.dtype(f"i{x.dtype.itemsize}")
-    bits = x.view(integer)
-    return xp.where(bits < 0, -(bits & np.iinfo(integer).max), bits)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from onnx_jax.kernels.forest import Forest, ordinals
+from onnx_jax.kernels.bits import ordinals
+from onnx_jax.kernels.forest import Forest
 from onnx_jax.kernels.target import target
 
 Reduction = Literal["add", "min", "max"]

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.ranking import top_positions
+from onnx_jax.kernels.running import running
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.unary import absolute
 from onnx_jax.ops.values import (
@@ -140,32 +142,24 @@ def top_k(
     """Among equal values the lower index comes first. Any order serves for `sorted=0`."""
     axis = normalize_axis(axis, x.ndim)
     rows = jnp.moveaxis(x, axis, -1)
-    if is_float(x):
-        keys = lax.stop_gradient(widened(rows if largest else -rows))
-        keys = jnp.where(keys == 0, 0, keys)  # XLA would put -0.0 below 0.0.
-    else:
-        keys = rows if largest else ~rows
     # XLA's fast selection on the CPU takes a matrix. It would sort anything of higher rank.
-    matrix = keys.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
-    indices = lax.top_k(matrix, single(k))[1].reshape(*rows.shape[:-1], single(k))
+    matrix = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
+    indices = top_positions(matrix, single(k), bool(largest)).reshape(*rows.shape[:-1], single(k))
     values = jnp.take_along_axis(rows, indices, -1, mode="promise_in_bounds")
     return jnp.moveaxis(values, -1, axis), jnp.moveaxis(indices, -1, axis).astype(jnp.int64)
 
 
-def _running(accumulate: Callable[..., Array], identity: int) -> Callable[..., Array]:
-    def running(x: Array, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Array:
+def _running(identity: int) -> Callable[..., Array]:
+    def totals(x: Array, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Array:
         along = normalize_axis(single(axis), x.ndim)
-        if exclusive and x.size != 0:
-            shifts = [(0, 0, 0)] * x.ndim
-            shifts[along] = (-1, 1, 0) if reverse else (1, -1, 0)
-            x = lax.pad(x, np.array(identity, x.dtype), shifts)
-        return accumulate(widened(x), along, reverse=bool(reverse)).astype(x.dtype)
+        y = running(widened(x), along, identity, exclusive=bool(exclusive), reverse=bool(reverse))
+        return y.astype(x.dtype)
 
-    return running
+    return totals
 
 
-cum_sum = op("CumSum", static=("axis",))(_running(lax.cumsum, 0))
-cum_prod = op("CumProd", static=("axis",))(_running(lax.cumprod, 1))
+cum_sum = op("CumSum", static=("axis",))(_running(0))
+cum_prod = op("CumProd", static=("axis",))(_running(1))
 
 
 @op("LogCumSumExp")

@@ -63,6 +63,50 @@ def test_top_k_takes_both_zeros_as_equal():
     assert op("TopK")(np.float32([-0.0, 0.0, -1]), [2])[1].tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("k", [1, 3, 7])
+def test_top_k_takes_nan_of_either_sign_as_largest(largest, k):
+    x = np.float32([1, np.inf, -np.nan, 3, np.nan, -np.inf, 2])
+    expected = [2, 4, 1, 3, 6, 0, 5] if largest else [5, 0, 6, 3, 1, 2, 4]  # ONNX Runtime's.
+    assert op("TopK")(x, [k], largest=largest)[1].tolist() == expected[:k]
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i4", "u4", "i8", "u8"])
+@pytest.mark.parametrize(("size", "k", "largest"), [(9001, 5, 1), (4000, 12, 0), (300, 300, 1)])
+def test_top_k_of_long_rows_with_ties_and_extremes(dtype, size, k, largest):
+    is_float, rng = dtype[0] == "f", np.random.default_rng(0)
+    info = (np.finfo if is_float else np.iinfo)(dtype)
+    extremes = [-np.inf, info.smallest_subnormal] if is_float else [info.min + 1, info.max - 1]
+    choices = np.array([info.min, info.max, *extremes, *range(100)], dtype)
+    x = np.stack([*rng.choice(choices, (2, size)), *np.repeat(choices[:2, None], size, 1)])
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+    model, feeds = node_model("TopK", [x, np.int64([k])], stored=[1], outputs=2, largest=largest)
+    values, positions = run(model, feeds)
+    np.testing.assert_array_equal(positions, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((150_001,), 0), ((3, 47, 301), 1), ((6001, 6), -1)])
+@pytest.mark.parametrize(("exclusive", "reverse"), [(0, 0), (1, 0), (0, 1), (1, 1)])
+def test_large_running_totals(shape, axis, exclusive, reverse):
+    signs = np.random.default_rng(0).choice(np.float32([-1, 1]), shape)
+    ordered = np.flip(signs, axis) if reverse else signs
+    sums, products = ordered.cumsum(axis), ordered.cumprod(axis)
+    expected = {"CumSum": sums - exclusive * ordered, "CumProd": products * ordered**exclusive}
+    for name, totals in expected.items():
+        actual = op(name)(signs, axis, exclusive=exclusive, reverse=reverse)
+        np.testing.assert_array_equal(actual, np.flip(totals, axis) if reverse else totals)
+
+
+def test_a_large_running_sum_has_a_gradient_and_keeps_nan_from_what_precedes_it():
+    x = np.ones(40_002, np.float32)
+    gradient = jax.grad(lambda x: op("CumSum")(x, 0).sum())(x)
+    np.testing.assert_array_equal(gradient, np.arange(len(x), 0, -1))
+    x[30_001] = np.nan
+    np.testing.assert_array_equal(op("CumSum")(x, 0), x.cumsum())
+
+
 def test_norm_of_zeros_has_a_zero_gradient():
     gradient = jax.grad(lambda x: op("ReduceL2", 13)(x, axes=[1]).sum())
     assert_same(gradient(np.float32([[0, 0], [3, 4]])), np.float32([[0, 0], [0.6, 0.8]]))

@@ -5,7 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from onnx_jax.kernels.forest import Forest, heights, ordinals
+from onnx_jax.kernels.bits import ordinals
+from onnx_jax.kernels.forest import Forest, heights
 from onnx_jax.kernels.trees import NEUTRAL, Reduction
 from onnx_jax.ops.bounds import check_table
 

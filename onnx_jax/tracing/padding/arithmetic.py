@@ -75,13 +75,11 @@ def _sort(step: Step, *operands: Padded, dimension: int, num_keys: int, **_: Any
 
 
 def _top_k(step: Step, x: Padded, *, axis: int, **_: Any) -> list[Array]:
-    """A tie goes to the lower index, so padding comes last unless something ranks below it."""
-    lowest = _neutral("max", x.array.dtype)
-    keys = x.masked([axis], lowest)
-    if jnp.issubdtype(keys.dtype, jnp.floating):
-        keys = jnp.where(jnp.isnan(keys) & jnp.signbit(keys), lowest, keys)
-    indices = step.bind(keys)[1]
-    return [jnp.take_along_axis(x.array, indices, axis, mode="clip"), indices]
+    """A tie goes to the lower index, so padding comes last. XLA ranks a NaN of all ones lowest."""
+    dtype = x.array.dtype
+    all_ones = np.array(-1, f"i{dtype.itemsize}").view(dtype)
+    lowest = all_ones if jnp.issubdtype(dtype, jnp.floating) else _neutral("max", dtype)
+    return step.bind(x.masked([axis], lowest))
 
 
 def _fourier(step: Step, x: Padded, *, fft_lengths: Any, **_: Any) -> Array:
