@@ -39,13 +39,23 @@ def by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
         by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
         y = einsum("gpk,gko->gpo", _patches_by_group(x, window, groups), by_group)
         return y.swapaxes(0, 1).reshape(len(x), *window.output_sizes(x.shape[1:-1]), -1)
-    seen = [tap for _, tap in window.taps(x)]
     if not target().prepared:
+        seen = [tap for _, tap in window.taps(x)]
         return _with_filters_as_stored(seen, jnp.moveaxis(filters, -1, 0))
-    patches, matrix = jnp.concatenate(seen, -1), lax.collapse(filters, 0, -1)
+    patches, matrix = _patches(x, window), lax.collapse(filters, 0, -1)
     if suits_transposed(patches, matrix):
         return matmul_transposed(patches, matrix.T)
     return matmul(patches, matrix)
+
+
+def _patches(x: Array, window: Window) -> Array:
+    """Stacked an axis at a time, which XLA makes one kernel. Else each tap would have its own."""
+    if math.prod(window.kernel) == 1 or target().derivatives:
+        return jnp.concatenate([tap for _, tap in window.taps(x)], -1)
+    seen = [tap for _, tap in window.unpadded.taps(lax.optimization_barrier(window.padded(x)))]
+    for size in reversed(window.kernel):
+        seen = [jnp.stack(seen[at : at + size], x.ndim - 1) for at in range(0, len(seen), size)]
+    return lax.collapse(seen[0], x.ndim - 1)
 
 
 def suits_stored_rows(x: Array, filters: Array, window: Window) -> bool:
@@ -63,16 +73,13 @@ def by_stored_rows(x: Array, weight: Array, window: Window) -> Array:
 
 
 def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
-    """One gather saves two passes over the patches, but its gradient is a slow scatter."""
     inputs = x.shape[-1] // groups
     if target().derivatives or math.prod(window.kernel) == 1:
         seen = [tap.reshape(-1, groups, inputs) for _, tap in window.taps(x)]
         return jnp.concatenate(seen, -1).swapaxes(0, 1)
-    padded = lax.optimization_barrier(window.padded(x))
-    rows = lax.iota(jnp.int32, padded.size // x.shape[-1]).reshape(*padded.shape[:-1], 1) * groups
-    read = jnp.concatenate([tap for _, tap in window.unpadded.taps(rows)], -1)
-    read = lax.collapse(read, 0, -1) + lax.iota(jnp.int32, groups)[:, None, None]
-    return lax.collapse(padded.reshape(-1, inputs).at[read].get(mode="promise_in_bounds"), 2)
+    by_group = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, inputs), -2, 0)
+    patches = _patches(lax.collapse(by_group, 0, 2), window)
+    return patches.reshape(groups, -1, patches.shape[-1])
 
 
 def _with_filters_as_stored(seen: list[Array], filters: Array) -> Array:

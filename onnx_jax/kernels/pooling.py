@@ -23,12 +23,24 @@ NOWHERE = np.int32(np.iinfo(np.int32).max)
 
 def window_sum(x: Array, window: Window) -> Array:
     is_static = not any(map(jax.export.is_symbolic_dim, x.shape))
+    if is_static and x.size:
+        window = _without_overhang(window, x.shape[1:-1])
     if is_static and math.prod(window.kernel) > MOST_TAPS and x.size:
         for axis, (size, stride, step, _) in enumerate(zip(*window)):
             if size >= stride > 1 and step == 1:
                 along, across = _separated(window, axis)
                 return window_sum(_sum_of_blocks(x, along, axis), across)
     return _reduce(lax.add, x, np.zeros((), x.dtype), window)
+
+
+def _without_overhang(window: Window, sizes: tuple[int, ...]) -> Window:
+    """A lone window that reaches past the data, as in some global pools, needn't go that far."""
+    axes = []
+    for size, count, axis in zip(sizes, window.output_sizes(sizes), zip(*window)):
+        taps, _, step, (low, _) = axis
+        overhangs = count == step == 1 and taps > low + size > 0
+        axes.append((low + size, low + size, 1, (low, 0)) if overhangs else axis)
+    return Window._make(zip(*axes))
 
 
 def _sum_of_blocks(x: Array, window: Window, axis: int) -> Array:

@@ -5,7 +5,9 @@ See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2015).
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -45,6 +47,7 @@ def winograd(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     return in_strips(of_strip, x, window, size * _SPAN**2 // TILE**2, TILE)
 
 
+@partial(jax.jit, static_argnums=2)  # Layers repeat, and this is long to trace.
 def _of_groups(x: Array, transformed: Array, window: Window) -> Array:
     """The batch holds one group after another, and so does each of the 36 transformed filters."""
     batch, height, width, channels = x.shape

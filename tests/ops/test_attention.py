@@ -7,7 +7,16 @@ import pytest
 from jax.test_util import check_grads
 
 import onnx_jax
-from tests.helpers import assert_same, node_model, normal, onnx_runtime, parse, run
+from onnx_jax.kernels import attention
+from tests.helpers import (
+    assert_matches_onnx_runtime,
+    assert_same,
+    node_model,
+    normal,
+    onnx_runtime,
+    parse,
+    run,
+)
 
 needs_opset_29 = pytest.mark.skipif(not onnx.defs.has("Pack"), reason="onnx is older than opset 29")
 
@@ -22,9 +31,16 @@ def test_a_row_that_sees_nothing_is_zero_with_finite_gradients(is_bias):
     mask = np.where(mask, 0.5, -np.inf) if is_bias else mask
     inputs = doubles((1, 4, 2, 3), (1, 2, 3, 3), (1, 2, 3, 5))
     with jax.enable_x64(True):
-        attention = jax.jit(lambda *x: onnx_jax.op("Attention")(*x, mask, softcap=2.0))
-        assert not attention(*inputs)[:, :, 1].any()
-        check_grads(attention, inputs, order=2, modes=["rev"])
+        attend = jax.jit(lambda *x: onnx_jax.op("Attention")(*x, mask, softcap=2.0))
+        assert not attend(*inputs)[:, :, 1].any()
+        check_grads(attend, inputs, order=2, modes=["rev"])
+
+
+@pytest.mark.parametrize("mask", [None, normal(5, 7), normal(2, 4, 5, 7), normal(2, 1, 5, 7) > -1])
+def test_attention_a_head_at_a_time(monkeypatch, mask):
+    monkeypatch.setattr(attention, "_suits_one_head", lambda query, key: key.shape[1] > 1)
+    inputs = [normal(2, 4, 5, 3), normal(2, 2, 7, 3), normal(2, 2, 7, 6), mask]
+    assert_matches_onnx_runtime(*node_model("Attention", inputs, opset=23))
 
 
 def test_attention_exports_with_symbolic_lengths():

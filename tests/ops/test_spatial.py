@@ -207,3 +207,11 @@ def test_a_long_average(size, kernel, stride):
 def test_an_index_out_of_range_is_a_fault(op_type, inputs, options):
     with pytest.raises(onnx_jax.InputError, match=r"must be in \[0, \d[)\]]; got"):
         run(*node_model(op_type, inputs, **options))
+
+
+@pytest.mark.parametrize("counts_padding", [0, 1])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [2, 0, 1, 0]])
+def test_an_average_whose_only_window_reaches_past_the_data(pads, counts_padding):
+    options = {"kernel_shape": [40, 3], "strides": [40, 2], "pads": pads, "ceil_mode": 1}
+    options["count_include_pad"] = counts_padding
+    assert_matches_onnx_runtime(*node_model("AveragePool", [normal(2, 3, 7, 7)], **options))
