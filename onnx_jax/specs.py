@@ -59,10 +59,6 @@ def placeholder(spec: Spec) -> Any:
     return spec and jax.ShapeDtypeStruct(*spec)
 
 
-def is_small(shape: tuple[int, ...], limit: float) -> bool:
-    return not any(map(jax.export.is_symbolic_dim, shape)) and np.prod(shape, dtype=float) <= limit
-
-
 class Known:
     """A NumPy array that compares by content, to be part of a cache key."""
 

@@ -10,8 +10,7 @@ from onnx import TensorProto
 
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import Ints, normalize_axis, per_channel, to_dtype, widened
-from onnx_jax.specs import is_small
+from onnx_jax.ops.values import Ints, is_small, normalize_axis, per_channel, to_dtype, widened
 
 Pooling = Callable[[Array], Array]
 """Turns each channel's mean into that of its group."""

@@ -8,6 +8,8 @@ from onnx_jax.ops.values import Tensor, concrete, single
 _BLOCK = 128
 """Boxes that are compared at once. NumPy takes as long to start as to compare thousands."""
 
+_MOST_PAIRS = 2**22
+
 
 @op("NonMaxSuppression", since=10, host=True)
 def non_max_suppression(
@@ -52,7 +54,8 @@ def _survivors(edges: np.ndarray, most_overlap: float, limit: int) -> np.ndarray
         free = start + np.flatnonzero(~is_hidden.any(0))[:_BLOCK]
         start = free[-1] + 1 if len(free) == _BLOCK else start + reach
         # Where boxes cluster, few are free, so it pays to look further ahead.
-        reach = _BLOCK if 2 * len(free) > _BLOCK else min(2 * reach, 16 * _BLOCK)
+        farthest = np.clip(_MOST_PAIRS // (len(kept) + 1), _BLOCK, 16 * _BLOCK)
+        reach = _BLOCK if 2 * len(free) > _BLOCK else min(2 * reach, farthest)
         hides = np.triu(_overlap(edges[:, free], edges[:, free]) > most_overlap, 1)
         hidden = np.zeros(len(free), bool)
         for at in np.flatnonzero(hides.any(1)):

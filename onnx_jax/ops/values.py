@@ -62,6 +62,10 @@ def static_size(x: Tensor, *, at_least: Any) -> Any:
     raise NeedsValue(x, at_least)
 
 
+def is_small(shape: tuple[int, ...], limit: float) -> bool:
+    return not any(map(jax.export.is_symbolic_dim, shape)) and np.prod(shape, dtype=float) <= limit
+
+
 def is_known(x: Any) -> bool:
     return isinstance(x, np.ndarray | np.generic)
 

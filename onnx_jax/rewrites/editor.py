@@ -12,7 +12,8 @@ from onnx_jax import limits
 from onnx_jax.calls import Inference, call
 from onnx_jax.graph import Node, needed_for
 from onnx_jax.ops.registry import Operator, find
-from onnx_jax.specs import StaticGraph, TensorSpec, is_small, spec_of
+from onnx_jax.ops.values import is_small
+from onnx_jax.specs import StaticGraph, TensorSpec, spec_of
 
 _NEWEST = 2**31
 

@@ -13,8 +13,8 @@ from jax import lax
 from onnx_jax.graph import Node
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
+from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
-from onnx_jax.specs import is_small
 
 _REDUCTIONS = ("Reduce", "Global", "LayerNorm", "InstanceNorm", "GroupNorm", "RMSNorm")
 _POOLS = ("MaxPool", "AveragePool", "LpPool")

@@ -6,8 +6,8 @@ Those would take the data out of its channels-last layout and back, around every
 import numpy as np
 
 from onnx_jax.graph import Node
+from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.editor import Editor, kind
-from onnx_jax.specs import is_small
 
 _MOST_PAIRS = 2**24
 """Of a channel and a group."""

@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from onnx_jax.graph import Node
+from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.editor import Editor, kind
-from onnx_jax.specs import is_small
 
 _MOST_ROWS = 1024
 """With more, slicing the result apart costs more than the launches that were saved."""

@@ -11,8 +11,8 @@ from dataclasses import replace
 
 from onnx_jax.graph import Node
 from onnx_jax.kernels.target import target, tracing_for
+from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.editor import Editor, kind
-from onnx_jax.specs import is_small
 
 _MOST_INPUTS, _FEWEST_OUTPUTS, _FEWEST_POSITIONS = 16, 16, 4096
 

@@ -20,9 +20,10 @@ from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.ops.resize_axis import CROP
+from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, is_layer, kind
-from onnx_jax.specs import StaticGraph, TensorSpec, is_small
+from onnx_jax.specs import StaticGraph, TensorSpec
 
 _IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
 """Of the largest value in a slice. Matrices serve fewer rows than filters do, so they get more."""

@@ -19,18 +19,16 @@ from onnx_jax.graph import Graph, Node, needed_for
 from onnx_jax.ops import control_flow, faults
 from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
-from onnx_jax.ops.values import NeedsHost, is_known, is_symbolic, sizes_array, stays_on_host
-from onnx_jax.rewrites.selections import Selections
-from onnx_jax.specs import (
-    HOST,
-    HostSpec,
-    Known,
-    SequenceSpec,
-    StaticGraph,
-    TensorSpec,
+from onnx_jax.ops.values import (
+    NeedsHost,
+    is_known,
     is_small,
-    spec_of,
+    is_symbolic,
+    sizes_array,
+    stays_on_host,
 )
+from onnx_jax.rewrites.selections import Selections
+from onnx_jax.specs import HOST, HostSpec, Known, SequenceSpec, StaticGraph, TensorSpec, spec_of
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.sizes import fold_sizes, not_foldable, size_as_float
 

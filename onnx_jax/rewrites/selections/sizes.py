@@ -7,10 +7,10 @@ from onnx import TensorProto
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Node
-from onnx_jax.ops.values import is_symbolic
+from onnx_jax.ops.values import is_small, is_symbolic
 from onnx_jax.rewrites.editor import kind
 from onnx_jax.rewrites.selections.forms import COUNT, Found, Places, Rows, Sizes
-from onnx_jax.specs import StaticGraph, is_small
+from onnx_jax.specs import StaticGraph
 
 
 def resulting_sizes(graph: StaticGraph, node: Node, found: Found) -> np.ndarray | None:
