@@ -33,7 +33,13 @@ def untrained(architecture: str, **settings: Any) -> Network:
 
         torch.manual_seed(0)
         kind = getattr(transformers, architecture)
-        return kind(kind.config_class(**settings)).eval()
+        network = kind(kind.config_class(**settings)).eval()
+        # Biases of zero and gains of one would be optimised away, as trained ones are not.
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.Linear | torch.nn.LayerNorm):
+                for vector in (each for each in layer.parameters() if each.ndim == 1):
+                    vector.data += 0.02 * torch.randn_like(vector)
+        return network
 
     return build
 
