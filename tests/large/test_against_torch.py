@@ -20,9 +20,10 @@ def torch():
 
 
 def assert_close(actual, expected, largest=None):
-    """To 1e-3 of the largest value."""
+    """To 1e-3 of the largest value, and to 1e-9 in float64."""
     expected = np.asarray(expected)
-    np.testing.assert_allclose(actual, expected, 0, 1e-3 * (largest or np.abs(expected).max()))
+    share = 1e-9 if expected.dtype == float else 1e-3
+    np.testing.assert_allclose(actual, expected, 0, share * (largest or np.abs(expected).max()))
 
 
 def counterpart(name, weight, parameters):
@@ -35,19 +36,25 @@ def counterpart(name, weight, parameters):
 
 
 @pytest.mark.parametrize("optimize", [True, False])
-@pytest.mark.parametrize("name", ["resnet50_bn", "minilm"])
-def test_weight_gradients(torch, name, optimize):
+@pytest.mark.parametrize(("name", "dtype"), [("resnet50_bn", "float64"), ("minilm", "float32")])
+def test_weight_gradients(torch, name, dtype, optimize):
+    """In float32, rounding flips a few of ResNet's Relus, and PyTorch's own are off by 1e-3."""
     entry = ZOO[name]
-    model, network = onnx_jax.load(entry.fetch(), optimize=optimize), entry.network()
+    proto, network = onnx.load(entry.fetch()), entry.network().to(getattr(torch, dtype))
     for layer in network.modules():
         layer.padding_idx = None  # Torch hides the gradient of this row of an embedding.
     inputs = entry.inputs(2, 20)
+    if dtype == "float64":
+        widen(proto)
+        inputs = {name: x.astype(dtype) for name, x in inputs.items()}
     [output] = network(*map(torch.tensor, inputs.values()))
-    cotangent = normal(*output.shape)
+    cotangent = normal(*output.shape, dtype=dtype)
     output.backward(torch.tensor(cotangent))
 
+    model = onnx_jax.load(proto, optimize=optimize)
     loss = jax.jit(jax.grad(lambda params, inputs: (model.apply(params, inputs) * cotangent).sum()))
-    gradients = loss(model.params, inputs)
+    with jax.enable_x64(dtype == "float64"):
+        gradients = loss(model.params, inputs)
     parameters = {n: p for n, p in network.named_parameters() if p.grad is not None}
     assert len(gradients) == len(parameters)
     expected = {n: counterpart(n, weight, parameters) for n, weight in model.params.items()}
