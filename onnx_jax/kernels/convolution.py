@@ -13,7 +13,6 @@ from onnx_jax.kernels.native_convolution import native, of_any_size, planar
 from onnx_jax.kernels.patches import by_multiply_adds, by_patches
 from onnx_jax.kernels.pieces import in_parts, in_strips
 from onnx_jax.kernels.planes import by_planes
-from onnx_jax.kernels.products import ALIGNMENT
 from onnx_jax.kernels.shifted import by_shifted_planes, by_tap_products, share_of_data
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
@@ -151,11 +150,13 @@ def _suits_tap_products(x: Array, filters: Array, window: Window) -> bool:
 
 
 def _suits_cudnn(x: Array, window: Window) -> bool:
-    """Whether a 1x1 convolution would, as a product, need kernels that slice or pad around it."""
-    positions = math.prod(x.shape[:-1])
-    if target().platform != "gpu" or jax.export.is_symbolic_dim(positions):
+    """On the matrix unit, cuDNN has more kernels to try for a 1x1 convolution than a product has.
+
+    A stride would also need a kernel that slices.
+    """
+    if target().platform != "gpu" or jax.export.is_symbolic_dim(x.size):
         return False
-    return max(window.strides) > 1 or (x.dtype.itemsize == 2 and positions % ALIGNMENT > 0)
+    return max(window.strides) > 1 or x.dtype.itemsize == 2 or target().precision != "float32"
 
 
 def _suits_winograd(x: Array, filters: Array, window: Window, groups: int) -> bool:

@@ -1,15 +1,14 @@
 """cuDNN's fused attention, which never writes the scores to memory."""
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from onnx_jax.kernels.target import target
+from onnx_jax.kernels.target import compute_capabilities, target
 
-_FEWEST_SCORES = 2**24
+_FEWEST_SCORES = 2**23
 """Below this, launching cuDNN takes longer than writing the scores."""
 
 _MASKED = -1e30
@@ -23,14 +22,8 @@ def suits_flash_attention(query: Array, key: Array, value: Array) -> bool:
     size = query.shape[-1]
     fits = size % 8 == 0 and size <= 128 and value.shape == key.shape
     fits = fits and math.prod(query.shape[:3]) * key.shape[2] >= _FEWEST_SCORES
-    return fits and query.dtype == key.dtype == value.dtype == jnp.bfloat16 and _has_the_hardware()
-
-
-@functools.cache
-def _has_the_hardware() -> bool:
-    """Ampere or later. A program that is exported from a machine with no GPU can't know."""
-    capabilities = [getattr(device, "compute_capability", "") for device in jax.local_devices()]
-    return all(each.replace(".", "").isdigit() and float(each) >= 8 for each in capabilities)
+    is_narrow = query.dtype == key.dtype == value.dtype == jnp.bfloat16
+    return fits and is_narrow and min(compute_capabilities()) >= 8
 
 
 def flash_attention(

@@ -52,6 +52,13 @@ def _cpu_features() -> set[str]:
     return {*extensions.get("baseline", ()), *extensions.get("found", ())}
 
 
+@cache
+def compute_capabilities() -> set[float]:
+    """Of this machine's devices, with 0 for one that isn't NVIDIA's."""
+    names = (getattr(device, "compute_capability", "") for device in jax.local_devices())
+    return {float(name) if name.replace(".", "").isdigit() else 0 for name in names}
+
+
 @contextmanager
 def tracing_for(new: Target) -> Iterator[None]:
     """Inside, 64-bit types are real, and a product is exact unless its kernel says otherwise."""
