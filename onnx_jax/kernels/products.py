@@ -72,9 +72,16 @@ def matmul_transposed(a: Array, b: Array) -> Array:
 
 
 def suits_transposed(a: Any, b: Any) -> bool:
-    """Whether `a @ b` is faster from a prepared `b.T`, which XLA then needn't gather by columns."""
-    gains = target().is_avx2 and target().prepared and not target().derivatives
-    if not gains or b.dtype != jnp.float32 or b.ndim != 2 or a.ndim < 2:
+    """Whether `a @ b` is faster from a prepared `b.T`.
+
+    With AVX2, XLA then needn't gather `b` by columns. And Hopper's matrix unit only reads
+    TensorFloat-32 along the axis that is summed.
+    """
+    if b.dtype != jnp.float32 or b.ndim != 2 or a.ndim < 2:
+        return False
+    if target().platform == "gpu":
+        return target().precision == "tensorfloat32"
+    if not target().is_avx2 or not target().prepared or target().derivatives:
         return False
     rows, size = math.prod(a.shape[:-1]), math.prod(b.shape)
     if jax.export.is_symbolic_dim(size) or size < _SMALL_MATRIX or _is_too_long(rows, b.shape[0]):
@@ -85,7 +92,7 @@ def suits_transposed(a: Any, b: Any) -> bool:
 def _with_rows(a: Array, b: Array) -> Array:
     """`a @ b.T` from `b` as it lies."""
     few_rows = 32 if target().is_avx2 else 64
-    if jax.export.is_symbolic_dim(a.shape[0]) or len(a) > few_rows:
+    if target().platform == "gpu" or jax.export.is_symbolic_dim(a.shape[0]) or len(a) > few_rows:
         return einsum("mk,nk->mn", a, b)
     # The left operand is streamed as it lies. The right one is repacked, and fills whole vectors.
     spare = -len(a) % (16 if len(a) > 8 else 4)

@@ -47,8 +47,8 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
         keep_bfloat16(editor)
     if target().platform == "gpu":
         align_rows(editor)
+    transpose_weights(editor)
     if target().platform == "cpu":
-        transpose_weights(editor)
         add_fences(editor)
         if target().prepared and not target().derivatives:
             fuse_thin_layers(editor)

@@ -1,4 +1,4 @@
-"""Keeps a product's weights with one row for each output, where the processor reads that faster."""
+"""Keeps a product's weights with one row for each output, where the device reads that faster."""
 
 import math
 
@@ -12,6 +12,8 @@ _MOST_COPIED = 2**28
 
 def transpose_weights(editor: Editor) -> None:
     stored = editor.graph.fixed.intersection(editor.graph.arguments)
+    joins = (node for node in editor.graph.nodes if kind(node) == "Concat")
+    stored |= {node.outputs[0] for node in joins if stored.issuperset(node.inputs)}
 
     def gains(node: Node) -> bool:
         is_plain = not (node.attributes.get("transA") or node.attributes.get("transB"))

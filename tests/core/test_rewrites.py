@@ -318,6 +318,18 @@ def test_spare_rows_on_a_gpu_change_no_value_or_gradient(monkeypatch, shape, ali
         np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-2 * np.abs(wanted).max())
 
 
+def test_tensorfloat_weights_on_a_gpu_have_a_row_for_each_output(monkeypatch):
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    text = """g (float[2,5,8] x) => (y) {
+        p = MatMul(x, w)  q = MatMul(x, v)  h = Mul(p, q)  y = MatMul(h, u)
+    }"""
+    proto = parse(text, w=normal(8, 6), v=normal(8, 6, seed=1), u=normal(6, 3))
+    model, x = onnx_jax.load(proto, precision="tensorfloat32"), normal(2, 5, 8)
+    [expected] = onnx_runtime(proto, {"x": x})
+    np.testing.assert_allclose(model(x), expected, rtol=0, atol=4e-3 * np.abs(expected).max())
+    assert str(jax.make_jaxpr(model)(x)).count("dimension_numbers=(([1], [1]),") == 2
+
+
 @pytest.mark.parametrize("seed", seeds(6, 60))
 def test_random_graphs_keep_their_values_on_the_path_for_a_gpu(seed, monkeypatch):
     monkeypatch.setattr(Weights, "platform", "gpu")
