@@ -21,6 +21,7 @@ from onnx_jax.tracing import rederiving
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
 from onnx_jax.tracing.doubles import call_in_x64, holds_doubles
+from onnx_jax.tracing.early_reports import early_check, with_early_report
 from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
@@ -95,6 +96,8 @@ class Program:
         for var in [var for var, x in trace.constants.items() if np.size(x) > limits.KNOWN_SIZE]:
             self._stored[var] = name = f"#{recipes.number(object())}"
             self._constants[name] = to_device(trace.constants.pop(var))
+        checks_early = messages and stored and target().platform == "gpu"
+        self._early_check = early_check(trace, self._input_vars) if checks_early else None
         largest = Budget(closed.in_avals).largest_in(trace.jaxpr)
         # The CPU allocates after the call has returned, so its failure has to be waited for.
         self.waits = largest > _SURELY_FITS and target().platform == "cpu"
@@ -162,7 +165,10 @@ class Program:
                 compiled: Callable[..., Any] = jax.jit(function, compiler_options=self._options)
             else:
                 compiled = self._compile(prepared=True, outermost=True)
-            forward = weights.forwards[self] = partial(compiled, *prepared)
+            forward = partial(compiled, *prepared)
+            if self._early_check:
+                forward = partial(with_early_report, self._early_check, forward)
+            weights.forwards[self] = forward
         return forward
 
     def _compile(self, *, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:

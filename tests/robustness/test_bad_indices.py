@@ -7,6 +7,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax import InputError
+from onnx_jax.tracing.weights import Weights
 from tests.helpers import normal, parse
 
 GOOD, BAD = np.int32([1, -5]), np.int32([1, 5])
@@ -42,6 +43,19 @@ def test_never_gives_a_plausible_answer(name):
     good, bad = jax.jit(jax.vmap(model))(np.stack([GOOD, BAD]))
     np.testing.assert_allclose(good, model(GOOD), 1e-6)
     assert np.isnan(bad).any()
+
+
+@pytest.mark.parametrize("name", [*BODIES, "of computed indices"])
+def test_each_direct_call_on_a_gpu_checks_its_own_indices(monkeypatch, name):
+    computed = "a = ArgMax<axis=1, keepdims=0>(table) b = Gather(a, one) c = Sub(b, b)"
+    body = BODIES.get(name, f"{computed} d = Add(ids, c) y = Gather(table, d)")
+    expected = load(body)(GOOD)
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    model = load(body)
+    for _ in range(3):
+        np.testing.assert_allclose(model(GOOD), expected, 1e-6)
+        with pytest.raises(InputError, match="out of range for an axis of size 5; got 5"):
+            model(BAD)
 
 
 @pytest.mark.parametrize("name", ["Gather", "GatherND", "in a Loop"])
