@@ -1,18 +1,14 @@
 """Recognises attention in its exported form, `softmax(scale * q @ k + bias) @ v`."""
 
-from collections.abc import Callable
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from onnx_jax.graph import Node
 from onnx_jax.kernels.attention import attend
 from onnx_jax.kernels.flash_attention import flash_attention, suits_flash_attention
-from onnx_jax.kernels.hopper import is_hopper, on_one_hopper
 from onnx_jax.kernels.surrogates import with_surrogate
-from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.broadcasts import unbroadcast
 from onnx_jax.rewrites.editor import Editor, kind
@@ -70,50 +66,20 @@ def attention(
     """The keys come transposed, as the graph has them."""
     if query.ndim == 3:
         return attention(query[None], key[None], value[None], bias, scale=scale, guarded=guarded)[0]
-    operands = (query, key.mT, value, *([] if bias is None else [bias]))
+    if guarded and bias is not None:
+        # Masking the few results, not the many weights, leaves attention in one fused kernel.
+        blind = jnp.atleast_1d(bias == -jnp.inf).all(-1, keepdims=True)
+        y = attention(query, key, value, jnp.where(blind, 0, bias), scale=scale, guarded=False)
+        return jnp.where(blind, 0, y)
 
-    def using(kernel: Callable[..., Array]) -> Callable[..., Array]:
-        return partial(_guarding, partial(kernel, scale=scale), guarded)
+    def plain(query: Array, key: Array, value: Array, bias: Array | None) -> Array:
+        return attend(query, key, value, scale=scale, bias=bias)
 
-    fastest = plain = using(attend)
-    if suits_flash_attention(*operands[:3]):
-        fastest = using(flash_attention)
-    # cuDNN needs no padding of rows, and is ahead on many keys.
-    is_short = key.shape[3] <= 256 and key.shape[3] % 8 == 0 if fastest is not plain else True
-    if is_short and _suits_hopper(*operands):
-        from onnx_jax.kernels.hopper_attention import hopper_attention  # Pallas is slow to import.
-
-        kernel = partial(hopper_attention, scale=scale, guarded=guarded)
-        fastest = partial(on_one_hopper, kernel, fastest)
-    return plain(*operands) if fastest is plain else with_surrogate(fastest, plain, *operands)
-
-
-def _guarding(
-    kernel: Callable[..., Array],
-    guarded: bool,
-    query: Array,
-    key: Array,
-    value: Array,
-    bias: Array | None = None,
-) -> Array:
-    if not guarded or bias is None:
-        return kernel(query, key, value, bias=bias)
-    # Masking the few results, not the many weights, leaves attention in one fused kernel.
-    blind = jnp.atleast_1d(bias == -jnp.inf).all(-1, keepdims=True)
-    return jnp.where(blind, 0, kernel(query, key, value, bias=jnp.where(blind, 0, bias)))
-
-
-def _suits_hopper(query: Array, key: Array, value: Array, bias: Array | None = None) -> bool:
-    sizes = (*query.shape, *key.shape)
-    if not is_hopper() or any(map(jax.export.is_symbolic_dim, sizes)) or 0 in sizes:
-        return False
-    may_round = query.dtype == jnp.float32 and target().precision != "float32"
-    fits = query.shape[-1] % 16 == 0 and query.shape[-1] <= 128 and value.shape == key.shape
-    return (
-        fits
-        and query.dtype == key.dtype == value.dtype
-        and (may_round or query.dtype == jnp.bfloat16)
-    )
+    if suits_flash_attention(query, key.mT, value):
+        return with_surrogate(
+            partial(flash_attention, scale=scale), plain, query, key.mT, value, bias
+        )
+    return plain(query, key.mT, value, bias)
 
 
 ATTENTION = Operator(attention)

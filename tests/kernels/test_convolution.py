@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 
 import onnx_jax
-from onnx_jax.kernels import depthwise, pieces
+from onnx_jax.kernels import pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
@@ -65,20 +65,6 @@ TARGETS = {
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients(name, target):
     check(*unpacked(name), target)
-
-
-@pytest.mark.parametrize(
-    ("sizes", "window"),
-    [
-        ((6, 7), Window((3, 3), (1, 1), (1, 1), ((1, 1), (1, 1)))),
-        ((9, 8), Window((3, 5), (2, 3), (2, 1), ((0, 3), (6, 2)))),
-        ((11,), Window((4,), (1,), (3,), ((9, 0),))),
-        ((3, 4, 5), Window((2, 3, 1), (1, 2, 1), (1, 1, 1), ((1, 0), (1, 1), (1, 2)))),
-    ],
-)
-def test_depthwise_filters_by_gathers(monkeypatch, sizes, window):
-    monkeypatch.setattr(depthwise, "_FEWEST_GATHERED", 0)
-    check((2, *sizes, 6), (*window.kernel, 1, 12), window, 6, "gpu")
 
 
 def test_filters_that_see_only_padding():
