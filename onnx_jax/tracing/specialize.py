@@ -12,25 +12,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from onnx_jax import limits
-from onnx_jax.calls import Inference, NeedsKnown, call
+from onnx_jax.calls import Inference, NeedsKnown
 from onnx_jax.errors import NodeError
 from onnx_jax.graph import Graph, Node, needed_for
-from onnx_jax.ops import control_flow, faults
+from onnx_jax.ops import control_flow
 from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
-from onnx_jax.ops.values import (
-    NeedsHost,
-    is_known,
-    is_small,
-    is_symbolic,
-    sizes_array,
-    stays_on_host,
-)
+from onnx_jax.ops.values import NeedsHost, is_small
 from onnx_jax.rewrites.selections import Selections
 from onnx_jax.specs import HOST, HostSpec, Known, SequenceSpec, StaticGraph, TensorSpec, spec_of
 from onnx_jax.tracing.budget import Budget
-from onnx_jax.tracing.sizes import fold_sizes, not_foldable, size_as_float
+from onnx_jax.tracing.constants import Constants
+from onnx_jax.tracing.sizes import size_as_float
 
 _PINNED_SIZE = 8
 """An integer input of up to this size, which sets a shape, is taken to be a setting, not data."""
@@ -76,25 +69,21 @@ class _Specializer:
     ) -> None:
         self.source = graph
         self.infer = Inference(run)
-        self.graph = StaticGraph((), ())
-        self.selections = Selections(self.graph, self.add, self.set_constant) if optimize else None
-        self.constants: dict[str, Any] = {}
-        self.computable: set[str] = set()  # Values that follow from constants alone.
-        self.undecided: dict[Node, NodeError] = {}  # Why arithmetic on symbols didn't fold.
         self.aliases: dict[str, str] = {}
         self.compiled: list[Node] = []
         self.on_host: list[Node] = []
         self.rest: list[Node] = []
         self.needs: dict[str, Need] = {}
+        self.graph = StaticGraph((), ())
+        self.graph.specs.update({name: _spec(value) for name, value in given.items()})
+        self.budget = Budget(self.graph.specs.values())
+        self.constants = Constants(self.graph, self.compiled, self.budget)
+        self.selections = Selections(self.graph, self.add, self.constants.add) if optimize else None
         for name, value in given.items():
             if isinstance(value, Known | np.ndarray | jax.Array):
-                self.set_constant(name, value.array if isinstance(value, Known) else value)
+                self.constants.add(name, value.array if isinstance(value, Known) else value)
             elif isinstance(value, Weight):
-                self.graph.specs[name] = value.spec
                 self.graph.fixed.add(name)
-            else:
-                self.graph.specs[name] = value
-        self.budget = Budget(self.graph.specs.values())
         self.pending = list(reversed(graph.nodes))
 
     def cut(self) -> Cut:
@@ -109,14 +98,14 @@ class _Specializer:
                 for node in self.rest
             )
             rest = (*self.compiled, *self.on_host, *waiting)
-            return Cut(self.graph, (), settings, rest, self.constants)
+            return Cut(self.graph, (), settings, rest, self.constants.values)
         later = [name for node in (*self.on_host, *self.rest) for name in node.reads]
         wanted = [*self.source.outputs, *later, *(need.name for need in self.needs.values())]
         made = {name for node in self.compiled for name in node.outputs} - self.graph.known.keys()
         self.graph.outputs = tuple(dict.fromkeys(name for name in wanted if name in made))
         self.graph.nodes = needed_for(self.graph.outputs, self.compiled, self.graph.known)
         needs = tuple(self.needs.values())
-        return Cut(self.graph, tuple(self.on_host), needs, tuple(self.rest), self.constants)
+        return Cut(self.graph, tuple(self.on_host), needs, tuple(self.rest), self.constants.values)
 
     def drop_unread(self) -> None:
         """An untaken branch or a rewrite may have been the only reader of a deferred node."""
@@ -139,9 +128,8 @@ class _Specializer:
         except NeedsKnown as need:
             self.demand(node, need.name, need.at_least)
         except NeedsHost:
-            if self.is_computable(node) and not self.reads_sequence(node):
-                self.compute(node)
-            else:
+            is_constant = self.constants.can_compute(node) and not self.reads_sequence(node)
+            if not (is_constant and self.constants.compute_on_host(node)):
                 self.on_host.append(node)
 
     def add(self, node: Node) -> None:
@@ -170,9 +158,9 @@ class _Specializer:
             graph.specs[name] = result.spec
             if result.known is not None:
                 self.budget.spend(node.label, result.spec)
-                self.set_constant(name, result.known)
+                self.constants.add(name, result.known)
         if operator.folds and all(name in graph.known for name in node.reads):
-            self.fold(node)
+            self.constants.fold(node)
         if all(name in graph.known for name in results):
             return
         self.compiled.append(node)
@@ -181,35 +169,8 @@ class _Specializer:
                 self.aliases[name] = node.inputs[result.same_as]
         if not operator.random and all(name in graph.fixed for name in node.reads):
             graph.fixed.update(results)
-        if self.is_computable(node):
-            self.computable.update(results)
-
-    def set_constant(self, name: str, value: Any) -> None:
-        self.constants[name] = value
-        self.graph.specs[name] = spec_of(value)
-        self.graph.fixed.add(name)
-        self.computable.add(name)
-        if is_known(value):
-            self.graph.known[name] = np.asarray(value)
-
-    def fold(self, node: Node) -> None:
-        """Does the node in NumPy if its results are small."""
-        specs = {name: self.graph.specs[name] for name in node.outputs if name}
-        if not all(is_small(spec.shape, limits.KNOWN_SIZE) for spec in specs.values()):
-            return
-        if symbolic := any(is_symbolic(self.graph.known[name]) for name in node.reads):
-            try:
-                results = fold_sizes(node, self.graph.known, specs)
-            except NodeError as error:  # The program computes it, unless a shape depends on it.
-                self.undecided[node] = error
-                return
-        else:
-            with np.errstate(all="ignore"):
-                results = call(node, self.graph.known, traced=False)
-        for name, result in results.items():
-            dtype = specs[name].dtype
-            array = sizes_array(result, dtype) if symbolic else np.asarray(result).astype(dtype)
-            self.set_constant(name, array)
+        if self.constants.can_compute(node):
+            self.constants.computable.update(results)
 
     def take_branch(self, node: Node) -> None:
         chosen = control_flow.chosen_branch(self.graph.known[node.inputs[0]])
@@ -221,49 +182,19 @@ class _Specializer:
         ]
         self.pending.extend(reversed([*branch.nodes, *results]))
 
-    def is_computable(self, node: Node) -> bool:
-        pure = not node.operator.random and not node.subgraphs
-        return pure and all(name in self.computable for name in node.reads)
-
     def reads_sequence(self, node: Node) -> bool:
         return any(isinstance(self.graph.specs[name], SequenceSpec) for name in node.reads)
-
-    def compute(self, node: Node) -> None:
-        """Runs a host node whose inputs are constants."""
-        for name in node.reads:
-            self.make_known(name)
-        with jax.core.eval_context(), faults.collecting():
-            for name, value in call(node, self.graph.known, traced=False).items():
-                if stays_on_host(value) or isinstance(spec_of(value), TensorSpec):
-                    self.set_constant(name, np.asarray(value))
-                else:
-                    self.on_host.append(node)
-                    return
-
-    def make_known(self, name: str) -> None:
-        """Computes a constant that NumPy couldn't, or that is large. This is rare and slow."""
-        if name in self.graph.known:
-            return
-        values = dict(self.constants)
-        with jax.core.eval_context(), faults.collecting() as found:
-            for node in needed_for([name], self.compiled, self.constants):
-                if any(is_symbolic(values[each]) for each in node.reads):
-                    raise self.undecided.get(node) or not_foldable(node)
-                for each in filter(None, node.outputs):
-                    self.budget.spend(node.label, self.graph.specs[each])
-                values |= call(node, values)
-            faults.raise_from(np.asarray(found.report()), found.messages)
-        self.set_constant(name, np.asarray(values[name]))
 
     def demand(self, node: Node, name: str, at_least: int | None = None) -> None:
         if not isinstance(self.graph.specs[name], TensorSpec | HostSpec):
             raise NodeError(f"{node.label}: {name!r} must be a tensor, not a sequence or nothing.")
-        if name in self.computable:
-            if (size := size_as_float(node, name, self.undecided, self.graph)) is not None:
-                self.set_constant(alias := f"{name}#size", size)
+        if name in self.constants.computable:
+            size = size_as_float(node, name, self.constants.undecided, self.graph)
+            if size is not None:
+                self.constants.add(alias := f"{name}#size", size)
                 node = _reading(node, name, alias)
             else:
-                self.make_known(name)
+                self.constants.make_known(name)
             self.pending.append(node)
             return
         # Other readers of a float must keep seeing the array, or they would lose its gradient.
@@ -295,6 +226,13 @@ class _Specializer:
         spec = self.graph.specs[name]
         is_input = isinstance(spec, TensorSpec) and name not in self.graph.fixed
         return is_input and spec.dtype.kind in "iub" and is_small(spec.shape, _PINNED_SIZE)
+
+
+def _spec(given: Any) -> Any:
+    if isinstance(given, Weight):
+        return given.spec
+    value = given.array if isinstance(given, Known) else given
+    return spec_of(value) if isinstance(value, np.ndarray | jax.Array) else value
 
 
 def _reading(node: Node, name: str, instead: str) -> Node:
