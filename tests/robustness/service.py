@@ -58,6 +58,22 @@ def settings(path):
     )
 
 
+def compiled(path):
+    """How many programs a start compiles, with JAX's cache set as the guide has it."""
+    import jax
+
+    import onnx_jax
+
+    jax.config.update("jax_compilation_cache_dir", str(path.parent / "programs"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    events = []
+    jax.monitoring.register_event_listener(lambda event, **_: events.append(event.split("/")[-1]))
+    model, ids = onnx_jax.load(path), np.arange(3)
+    model(ids)
+    jax.grad(lambda params: model.apply(params, ids).sum())(model.params)
+    return events.count("compile_requests_use_cache") - events.count("cache_hits")
+
+
 def peak(path):
     """How far loading and calling raise the peak of memory, and the result."""
     import jax

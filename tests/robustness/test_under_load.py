@@ -92,6 +92,11 @@ def test_no_global_setting_changes(path):
     assert in_a_service("settings", path) == []
 
 
+def test_a_second_process_compiles_nothing(path):
+    assert in_a_service("compiled", path) > 0
+    assert in_a_service("compiled", path) == 0
+
+
 def deep_model(folder, layers, width, *, external):
     """Layers that each take the mean of their input. Returns the path and the weights' bytes."""
     steps = " ".join(f"x{n + 1} = MatMul(x{n}, w{n})" for n in range(layers))
