@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.target import target
 from onnx_jax.ops.reductions import arg_max
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.shapes import flatten
@@ -154,23 +155,25 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     # The standard's definition rounds each step to float16, and its tests allow for little else.
     # The sum keeps float32's range, though.
     rounded = partial(lax.reduce_precision, exponent_bits=8, mantissa_bits=10)
-    terms = rounded(jnp.exp(_below_top(wide, axis)))
+    terms = rounded(jnp.exp(wide - _top(wide, axis)))
     return (terms / rounded(terms.sum(axis, keepdims=True))).astype(x.dtype)
 
 
-def _below_top(x: Array, axis: int) -> Array:
-    return x - lax.stop_gradient(x).max(axis, keepdims=True, initial=-jnp.inf)
+def _top(x: Array, axis: int) -> Array:
+    return lax.stop_gradient(x).max(axis, keepdims=True, initial=-jnp.inf)
 
 
 @op("LogSoftmax", since=13)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
-    """The largest term, 1, stays out of the sum, so that a result near 0 keeps its digits."""
     wide, axis = widened(x), normalize_axis(axis, x.ndim)
-    shifted = _below_top(wide, axis)
-    is_top = (shifted == 0).astype(wide.dtype)
-    ties = is_top.sum(axis, keepdims=True) - 1
-    others = (jnp.exp(shifted) - is_top).sum(axis, keepdims=True)
-    return (shifted - jnp.log1p(others + ties)).astype(x.dtype)
+    tops = (_top(wide, axis),) * 3
+    if target().platform == "cpu":  # Or XLA would write the differences out, to share them.
+        tops = lax.optimization_barrier(tops)
+    log_total = jnp.log(jnp.exp(wide - tops[0]).sum(axis, keepdims=True))
+    # Where one term is most of the sum, only the others' sum keeps the digits of a result near 0.
+    others = jnp.where(wide < tops[1], jnp.exp(wide - tops[1]), 0).sum(axis, keepdims=True)
+    exact = lax.stop_gradient(jnp.where(log_total < 0.5, jnp.log1p(others), log_total))
+    return (wide - tops[2] - (exact + (log_total - lax.stop_gradient(log_total)))).astype(x.dtype)
 
 
 @op("Hardmax", since=13)

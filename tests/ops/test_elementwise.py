@@ -4,6 +4,7 @@ import jax
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 
 import onnx_jax
 from onnx_jax import op
@@ -102,6 +103,17 @@ def test_gradient_through_a_mask_and_a_tie(name, gradient):
 
 def test_log_softmax_keeps_a_tiny_result():
     assert_same(op("LogSoftmax")(np.float32([0, -40]))[0], np.float32(-np.exp(-40)), atol=0)
+
+
+@pytest.mark.parametrize("spread", [0.01, 1, 5, 30])
+def test_log_softmax_has_the_digits_and_derivatives_of_float64(spread):
+    x = spread * normal(40, 7)
+    x[:10, 0], x[10:20, 1] = x[:10].max(1), -np.inf
+    expected = scipy.special.log_softmax(x.astype(np.float64), -1)
+    assert_same(op("LogSoftmax")(x), expected.astype(np.float32), atol=1e-15)
+    p = np.exp(expected[0])
+    hessian = jax.hessian(lambda row: op("LogSoftmax")(row)[2])(x[0])
+    assert_same(hessian, (np.outer(p, p) - np.diag(p)).astype(np.float32))
 
 
 def test_float16_softmax_accumulates_in_float32():
