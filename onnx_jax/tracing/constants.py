@@ -18,9 +18,9 @@ from onnx_jax.tracing.sizes import fold_sizes, not_foldable
 
 
 class Constants:
-    def __init__(self, graph: StaticGraph, compiled: Sequence[Node], budget: Budget) -> None:
+    def __init__(self, graph: StaticGraph, compiled: Sequence[Node]) -> None:
         """`graph` learns of each value, and `compiled` has the nodes that were not folded."""
-        self._graph, self._compiled, self._budget = graph, compiled, budget
+        self._graph, self._compiled = graph, compiled
         self.values: dict[str, Any] = {}
         self.computable: set[str] = set()  # Those too that are left to the program so far.
         self.undecided: dict[Node, NodeError] = {}  # Why arithmetic on symbols didn't fold.
@@ -57,10 +57,10 @@ class Constants:
             array = sizes_array(result, dtype) if symbolic else np.asarray(result).astype(dtype)
             self.add(name, array)
 
-    def compute_on_host(self, node: Node) -> bool:
+    def compute_on_host(self, node: Node, budget: Budget) -> bool:
         """Runs a host node on constants, and tells whether its results can be constants too."""
         for name in node.reads:
-            self.make_known(name)
+            self.make_known(name, budget)
         with jax.core.eval_context(), faults.collecting():
             for name, value in call(node, self._graph.known, traced=False).items():
                 if not stays_on_host(value) and not isinstance(spec_of(value), TensorSpec):
@@ -68,7 +68,7 @@ class Constants:
                 self.add(name, np.asarray(value))
         return True
 
-    def make_known(self, name: str) -> None:
+    def make_known(self, name: str, budget: Budget) -> None:
         """Computes a constant that NumPy couldn't, or that is large. This is rare and slow."""
         if name in self._graph.known:
             return
@@ -78,7 +78,7 @@ class Constants:
                 if any(is_symbolic(values[each]) for each in node.reads):
                     raise self.undecided.get(node) or not_foldable(node)
                 for each in filter(None, node.outputs):
-                    self._budget.spend(node.label, self._graph.specs[each])
+                    budget.spend(node.label, self._graph.specs[each])
                 values |= call(node, values)
             faults.raise_from(np.asarray(found.report()), found.messages)
         self.add(name, np.asarray(values[name]))

@@ -20,7 +20,7 @@ from onnx_jax.ops.registry import find
 from onnx_jax.ops.subgraph import RunGraph
 from onnx_jax.ops.values import NeedsHost, is_small
 from onnx_jax.rewrites.selections import Selections
-from onnx_jax.specs import HOST, HostSpec, Known, SequenceSpec, StaticGraph, TensorSpec, spec_of
+from onnx_jax.specs import HOST, HostSpec, Known, SequenceSpec, StaticGraph, TensorSpec
 from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.constants import Constants
 from onnx_jax.tracing.sizes import size_as_float
@@ -75,15 +75,17 @@ class _Specializer:
         self.rest: list[Node] = []
         self.needs: dict[str, Need] = {}
         self.graph = StaticGraph((), ())
-        self.graph.specs.update({name: _spec(value) for name, value in given.items()})
-        self.budget = Budget(self.graph.specs.values())
-        self.constants = Constants(self.graph, self.compiled, self.budget)
+        self.constants = Constants(self.graph, self.compiled)
         self.selections = Selections(self.graph, self.add, self.constants.add) if optimize else None
         for name, value in given.items():
             if isinstance(value, Known | np.ndarray | jax.Array):
                 self.constants.add(name, value.array if isinstance(value, Known) else value)
             elif isinstance(value, Weight):
+                self.graph.specs[name] = value.spec
                 self.graph.fixed.add(name)
+            else:
+                self.graph.specs[name] = value
+        self.budget = Budget(self.graph.specs.values())
         self.pending = list(reversed(graph.nodes))
 
     def cut(self) -> Cut:
@@ -129,7 +131,7 @@ class _Specializer:
             self.demand(node, need.name, need.at_least)
         except NeedsHost:
             is_constant = self.constants.can_compute(node) and not self.reads_sequence(node)
-            if not (is_constant and self.constants.compute_on_host(node)):
+            if not (is_constant and self.constants.compute_on_host(node, self.budget)):
                 self.on_host.append(node)
 
     def add(self, node: Node) -> None:
@@ -194,7 +196,7 @@ class _Specializer:
                 self.constants.add(alias := f"{name}#size", size)
                 node = _reading(node, name, alias)
             else:
-                self.constants.make_known(name)
+                self.constants.make_known(name, self.budget)
             self.pending.append(node)
             return
         # Other readers of a float must keep seeing the array, or they would lose its gradient.
@@ -226,13 +228,6 @@ class _Specializer:
         spec = self.graph.specs[name]
         is_input = isinstance(spec, TensorSpec) and name not in self.graph.fixed
         return is_input and spec.dtype.kind in "iub" and is_small(spec.shape, _PINNED_SIZE)
-
-
-def _spec(given: Any) -> Any:
-    if isinstance(given, Weight):
-        return given.spec
-    value = given.array if isinstance(given, Known) else given
-    return spec_of(value) if isinstance(value, np.ndarray | jax.Array) else value
 
 
 def _reading(node: Node, name: str, instead: str) -> Node:
