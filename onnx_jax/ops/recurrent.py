@@ -1,13 +1,12 @@
 """The cells of RNN, GRU and LSTM."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from onnx_jax.kernels.products import matmul
+from onnx_jax.kernels.products import matmul, matmul_transposed, suits_transposed
 from onnx_jax.ops.recurrent_layer import Cell, Layer, Product, State
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import widened
@@ -32,8 +31,7 @@ def rnn(
     def cell(at: int) -> Cell:
         (f,), project, recur = layer.activations[at], _times(w[at]), _times(r[at])
         return Cell(
-            lambda steps: project(steps) + biases[at],
-            lambda projected, h: (f(layer.clipped(projected + recur(h))),),
+            project, biases[at], lambda projected, h: (f(layer.clipped(projected + recur(h))),)
         )
 
     return layer.run([*map(cell, range(layer.count))], size, x, sequence_lens, initial_h)
@@ -71,7 +69,7 @@ def gru(
             candidate = g(layer.clipped(projected[:, 2 * size :] + recalled))
             return ((1 - update) * candidate + update * h,)
 
-        return Cell(lambda steps: project(steps) + input_bias, step)
+        return Cell(project, input_bias, step)
 
     return layer.run([*map(cell, range(layer.count))], size, x, sequence_lens, initial_h)
 
@@ -118,11 +116,19 @@ def lstm_with_products(
             c = keep * c + admit * g(layer.clipped(sums[3]))
             return gate(1, c) * squash(c), c
 
-        return Cell(lambda steps: project(steps) + biases[at], step)
+        return Cell(project, biases[at], step)
 
     cells = [*map(cell, range(layer.count))]
     return layer.run(cells, size, x, sequence_lens, initial_h, initial_c)
 
 
 def _times(weight: Array) -> Product:
-    return partial(matmul, b=widened(weight).T)
+    rows = widened(weight)
+
+    def product(x: Array) -> Array:
+        # Weights that every step reads stay in the cache, where a tiny batch needs no repacking.
+        if x.shape[-2] not in (2, 3, 4) and suits_transposed(x, rows.T):
+            return matmul_transposed(x, rows)
+        return matmul(x, rows.T)
+
+    return product

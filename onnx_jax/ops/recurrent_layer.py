@@ -24,7 +24,9 @@ class Cell(NamedTuple):
     """One direction of a layer."""
 
     project: Product
-    """All the work on the inputs that needs no state. It gets every step at once."""
+    """The product with the inputs, which needs no state. It gets every step at once."""
+    bias: Tensor
+    """Added to the projection in each step, which spares a pass over all of it."""
     step: Callable[..., State]
     """From one step's projection and the state's parts to the next state, the output first."""
 
@@ -115,7 +117,7 @@ def _scan(
         projected, is_live = inputs
         if target().platform == "cpu":  # A loop that slices its input isn't vectorised.
             projected = lax.optimization_barrier(projected)
-        new = cell.step(projected, *old)
+        new = cell.step(projected + cell.bias, *old)
         if is_live is None:
             return new, new[0]
         kept = tuple(jnp.where(is_live, *pair) for pair in zip(new, old))

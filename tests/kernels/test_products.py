@@ -102,3 +102,14 @@ def test_a_large_transposed_weight_is_not_copied(processor, rows):
     assert_same(model(feeds), (a @ b.T.astype(float)).astype("f"), atol=5e-4)
     if jax.default_backend() == "cpu":
         assert sum(x.nbytes for x in jax.live_arrays()) - before < b.nbytes / 2
+
+
+@pytest.mark.parametrize("batch", [1, 3, 5, 20, 40])
+@pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_wide_recurrent_layers(processor, kind, gates, batch):
+    size = 260
+    w, r = (normal(2, gates * size, size, seed=seed) / size**0.5 for seed in (1, 2))
+    inputs = [normal(4, batch, size), w.astype("f"), r.astype("f"), normal(2, 2 * gates * size)]
+    attributes = {"hidden_size": size, "direction": "bidirectional"}
+    proto, feeds = node_model(kind, inputs, stored=[1, 2, 3], **attributes)
+    assert_matches_onnx_runtime(proto, feeds, atol=1e-5)
