@@ -2,10 +2,10 @@
 
 from fnmatch import fnmatchcase
 
-from models.zoo import derived, language, light, listening, speaking, tabular, text, vision
+from models.zoo import derived, language, layers, light, listening, speaking, tabular, text, vision
 from models.zoo.entry import Entry
 
-FAMILIES = (vision, text, light, speaking, listening, derived, language, tabular)
+FAMILIES = (vision, text, light, speaking, listening, derived, language, tabular, layers)
 ZOO = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES}
 
 
