@@ -16,8 +16,10 @@ from onnx_jax.kernels.planes import by_planes
 from onnx_jax.kernels.shifted import by_shifted_planes, by_tap_products, share_of_data
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
+from onnx_jax.kernels.toom_cook import TILE
 from onnx_jax.kernels.window import Window
-from onnx_jax.kernels.winograd import TILE, winograd
+from onnx_jax.kernels.winograd import winograd
+from onnx_jax.kernels.winograd_1d import spared_taps, winograd_1d
 
 _MOST_TAPS = 81
 """Each tap of a kernel that is spelled out adds to compile time."""
@@ -27,6 +29,9 @@ _MOST_GROUPS, _MOST_PRODUCTS = 8, 16
 
 _MOST_SUMMED = 27
 """Terms of a convolution that a plain loop adds up about as fast as a product does."""
+
+_LEAST_SPARED = 2**29
+"""Multiplications, several milliseconds' worth, that repay a tenth of a second of compiling."""
 
 _FEW_CHANNELS, _VECTOR, _WIDE = 4, 16, 32
 
@@ -68,6 +73,8 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         if max(window.dilations) > 1:
             return undilated(again, x, filters, window)
         return winograd(*_widened(x, filters), window, groups).astype(x.dtype)
+    if groups == 1 and _suits_winograd_1d(x, filters, window):
+        return winograd_1d(*_widened(x, filters), window).astype(x.dtype)
     if 1 < groups <= _MOST_GROUPS and taps > 1 and filters.shape[-2] >= _WIDE:
         pairs = zip(jnp.split(x, groups, -1), jnp.split(filters, groups, -1))
         return jnp.concatenate([convolve(*pair, window) for pair in pairs], -1)
@@ -169,6 +176,19 @@ def _suits_winograd(x: Array, filters: Array, window: Window, groups: int) -> bo
     fewest = 0 if target().prepared else filters.shape[-1] // 4
     is_wide = min(filters.shape[-2], filters.shape[-1] // groups) >= _WIDE
     return is_wide and min(rows, columns) >= TILE and tiles >= max(16, fewest)
+
+
+def _suits_winograd_1d(x: Array, filters: Array, window: Window) -> bool:
+    """Centred filters only. A causal one must keep a NaN from reaching back through its tile."""
+    if window.strides != (1,) or any(2 * n + 1 != window.extents[0] for n in window.padding[0]):
+        return False
+    if x.dtype == jnp.float64 or target().derivatives or target().multiplies_bfloat16:
+        return False
+    taps, inputs, outputs = filters.shape
+    positions, spared = _positions(x, window), spared_taps(taps)
+    is_long = x.shape[1] >= 8 * TILE * window.dilations[0] and positions >= max(inputs, outputs)
+    repays_transforms = spared * min(inputs, outputs) >= 160
+    return is_long and repays_transforms and spared * inputs * outputs * positions >= _LEAST_SPARED
 
 
 def _suits_blocks(filters: Array, window: Window) -> bool:

@@ -1,12 +1,14 @@
 """Each convolution kernel, at a shape that selects it, against XLA's own convolution in float64."""
 
+from unittest.mock import Mock
+
 import jax
 import numpy as np
 import pytest
 from jax import lax
 
 import onnx_jax
-from onnx_jax.kernels import pieces
+from onnx_jax.kernels import convolution, pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
@@ -70,6 +72,33 @@ def test_values_and_gradients(name, target):
 def test_filters_that_see_only_padding():
     window = Window((2, 3), (1, 1), (9, 2), ((5, 5), (2, 2)))
     check((1, 1, 1, 32), (2, 3, 32, 32), window, 1, "cpu")
+
+
+@pytest.fixture
+def signal_tiles(monkeypatch):
+    """The calls of the 1-D Winograd kernel, which is chosen however little work it spares."""
+    monkeypatch.setattr(convolution, "_LEAST_SPARED", 0)
+    monkeypatch.setattr(convolution, "winograd_1d", spy := Mock(wraps=convolution.winograd_1d))
+    return spy
+
+
+@pytest.mark.parametrize(
+    ("length", "taps", "dilation"), [(96, 3, 1), (97, 7, 3), (163, 11, 5), (70, 5, 2), (75, 17, 1)]
+)
+def test_winograd_along_a_signal(signal_tiles, length, taps, dilation):
+    window = Window((taps,), (1,), (dilation,), ((taps // 2 * dilation,) * 2,))
+    check((2, length, 128), (taps, 128, 130), window, 1, "cpu")
+    signal_tiles.assert_called_once()
+
+
+@pytest.mark.parametrize("padding", [(10, 0), (0, 0), (10, 10)])
+def test_a_nan_does_not_reach_back_through_a_causal_filter(signal_tiles, padding):
+    x, filters = normal(1, 200, 64), normal(11, 64, 64)
+    x[:, 151:] = np.nan
+    window = Window((11,), (1,), (1,), (padding,))
+    with tracing_for(TARGETS["cpu"]):
+        actual = jax.jit(lambda *both: convolve(*both, window))(x, filters)
+    np.testing.assert_array_equal(np.isnan(actual), np.isnan(reference(x, filters, window, 1)))
 
 
 @pytest.fixture
