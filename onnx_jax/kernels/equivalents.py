@@ -67,6 +67,11 @@ def layer_by_layer(
     convolve: Convolve, x: Array, filters: Array, window: Window, groups: int
 ) -> Array:
     """With one axis fewer: its positions join the batch, and its taps join the channels."""
+    if Window._make(axis[1:] for axis in window) == Window.dense((1,) * (x.ndim - 3)):
+        # A filter along time alone, as in a video network, sees each frame as a row.
+        rows, column = lax.collapse(x, 2, -1), lax.collapse(filters, 1, -2)
+        y = convolve(rows, column, Window._make(axis[:2] for axis in window))
+        return y.reshape(*y.shape[:2], *x.shape[2:-1], -1)
     depth = Window._make(axis[:1] for axis in window)
     layers = (seen for _, seen in depth.taps(x.reshape(*x.shape[:2], -1)))
     grouped = [layer.reshape(-1, *x.shape[2:-1], groups, filters.shape[-2]) for layer in layers]

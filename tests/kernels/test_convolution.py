@@ -74,6 +74,13 @@ def test_filters_that_see_only_padding():
     check((1, 1, 1, 32), (2, 3, 32, 32), window, 1, "cpu")
 
 
+@pytest.mark.parametrize("target", ["cpu", "cpu, for weight gradients"])
+@pytest.mark.parametrize(("strides", "groups"), [((2, 1, 1), 1), ((1, 1, 1), 2), ((1, 2, 1), 1)])
+def test_a_filter_along_time_alone(strides, groups, target):
+    window = Window((3, 1, 1), strides, (2, 1, 1), ((2, 1), (0, 0), (0, 0)))
+    check((2, 7, 4, 5, 20 * groups), (3, 1, 1, 20, 18), window, groups, target)
+
+
 @pytest.fixture
 def signal_tiles(monkeypatch):
     """The calls of the 1-D Winograd kernel, which is chosen however little work it spares."""
