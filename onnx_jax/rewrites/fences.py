@@ -51,12 +51,18 @@ def _streams_and_reduced(editor: Editor) -> set[str]:
 def _transposed_windows(editor: Editor) -> set[str]:
     in_loop, fenced = set[str](), set[str]()
     for node in editor.graph.nodes:
-        is_window = kind(node) in _POOLS or node.attributes.get("group", 1) > 1
-        if is_window or (node.operator.elementwise and not in_loop.isdisjoint(node.inputs)):
+        if _is_window(node) or (node.operator.elementwise and not in_loop.isdisjoint(node.inputs)):
             in_loop.add(node.outputs[0])
         elif kind(node) == "Transpose" and node.inputs[0] in in_loop:
             fenced.add(node.inputs[0])
     return fenced
+
+
+def _is_window(node: Node) -> bool:
+    """Whether one loop makes each element of the result from a few neighbours."""
+    if kind(node) in ("Resize", "Upsample"):
+        return node.attributes.get("mode", "nearest") != "nearest"
+    return kind(node) in _POOLS or node.attributes.get("group", 1) > 1
 
 
 def _large(editor: Editor, names: set[str]) -> set[str]:

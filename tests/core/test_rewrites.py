@@ -130,6 +130,18 @@ def test_a_residual_stream_is_fenced(rewritten):
     assert nodes[nodes.index("Relu") + 1] == "optimization_barrier"
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_interpolation_is_fenced_from_a_transpose(rewritten, mode):
+    text = f"""g (float[1,8,32,32] x) => (y) <float[4] scales = {{1, 1, 2, 2}}> {{
+        scores = Conv(x, w)
+        y = Resize <mode = "{mode}"> (scores, , scales)
+    }}"""
+    nodes = op_types(rewritten(parse(text, w=normal(8, 8, 1, 1)), x=normal(1, 8, 32, 32)))
+    follower = "Transpose" if mode == "nearest" else "optimization_barrier"
+    assert nodes[nodes.index("Resize") + 1] == follower
+
+
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU gains by it.")
 @pytest.mark.parametrize(
     ("conv", "x", "w", "rest", "is_fused"),
