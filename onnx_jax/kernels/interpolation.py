@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+
+from onnx_jax.kernels.target import target
 
 
 class Tap(NamedTuple):
@@ -51,7 +53,9 @@ def pixels(x: Array, image: Array, indices: Sequence[Array], fill: Any = 0) -> A
 
 
 def interpolated(x: Array, image: Array, taps: Sequence[Sequence[Tap]]) -> Array:
-    return functools.reduce(jnp.add, weighted_corners(x, image, taps))
+    y = functools.reduce(jnp.add, weighted_corners(x, image, taps))
+    # A loop that a transpose has joined reads one channel at a time, not a vector of them.
+    return lax.optimization_barrier(y) if target().platform == "cpu" else y
 
 
 def weighted_corners(x: Array, image: Array, taps: Sequence[Sequence[Tap]]) -> Iterator[Array]:
