@@ -21,7 +21,7 @@ from onnx_jax.kernels.window import Window
 from onnx_jax.kernels.winograd import winograd
 from onnx_jax.kernels.winograd_1d import spared_taps, winograd_1d
 
-_MOST_TAPS = 81
+MOST_TAPS = 81
 """Each tap of a kernel that is spelled out adds to compile time."""
 
 _MOST_GROUPS, _MOST_PRODUCTS = 8, 16
@@ -53,10 +53,10 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     if taps == 1 and groups == 1 and not _suits_cudnn(x, window):
         return by_patches(x, filters, window, groups)
     if on_cpu and _suits_planes(x, filters, window):
-        if taps * filters.shape[-2] <= 2 * _MOST_TAPS:
+        if taps * filters.shape[-2] <= 2 * MOST_TAPS:
             return by_planes(x, filters, window, groups)
         return in_parts(partial(convolve, groups=groups), x, filters, window)
-    if filters.shape[-2] == 1 and groups > 1 and taps <= _MOST_TAPS:
+    if filters.shape[-2] == 1 and groups > 1 and taps <= MOST_TAPS:
         return depthwise(x, filters, window)
     if on_cpu and groups == 1 and _suits_multiply_adds(filters):
         return lax.optimization_barrier(by_multiply_adds(x, filters, window))
@@ -78,12 +78,12 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
     if 1 < groups <= _MOST_GROUPS and taps > 1 and filters.shape[-2] >= _WIDE:
         pairs = zip(jnp.split(x, groups, -1), jnp.split(filters, groups, -1))
         return jnp.concatenate([convolve(*pair, window) for pair in pairs], -1)
-    if taps > _MOST_TAPS and (groups > 1 or target().derivatives or len(window.kernel) > 2):
+    if taps > MOST_TAPS and (groups > 1 or target().derivatives or len(window.kernel) > 2):
         return in_parts(again, x, filters, window)
     if groups == 1 and _suits_tap_products(x, filters, window):
         return by_tap_products(*_widened(x, filters), window).astype(x.dtype)
     spelled_out = partial(_spelled_out, window=window, groups=groups)
-    if taps <= _MOST_TAPS and _suits_spelling_out(x, filters, window, groups):
+    if taps <= MOST_TAPS and _suits_spelling_out(x, filters, window, groups):
         return spelled_out(x, filters)
     direct = partial(planar, window=window, groups=groups)
     if target().derivatives:

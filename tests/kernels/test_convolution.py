@@ -12,7 +12,7 @@ from onnx_jax.kernels import convolution, pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
-from tests.helpers import node_model, normal, seeds
+from tests.helpers import assert_matches_onnx_runtime, node_model, normal, seeds
 
 # The data's shape, the filters' shape, stride, dilation, padding and groups.
 CASES = {
@@ -79,6 +79,21 @@ def test_filters_that_see_only_padding():
 def test_a_filter_along_time_alone(strides, groups, target):
     window = Window((3, 1, 1), strides, (2, 1, 1), ((2, 1), (0, 0), (0, 0)))
     check((2, 7, 4, 5, 20 * groups), (3, 1, 1, 20, 18), window, groups, target)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "attributes"),
+    [
+        ((9,), (12,), {"strides": [2], "pads": [5, 4]}),
+        ((5, 6), (4, 3), {"strides": [2, 3], "pads": [1, 0, 2, 1], "output_padding": [1, 2]}),
+        ((5, 6), (3, 1), {"strides": [3, 2], "dilations": [2, 1]}),
+        ((3, 4, 2), (2, 3, 2), {"strides": [2, 1, 2]}),
+    ],
+)
+def test_a_transposed_filter_for_each_channel(sizes, kernel, attributes):
+    inputs = [normal(2, 5, *sizes), normal(5, 1, *kernel), normal(5)]
+    proto, feeds = node_model("ConvTranspose", inputs, stored=[1, 2], group=5, **attributes)
+    assert_matches_onnx_runtime(proto, feeds, atol=1e-5)
 
 
 @pytest.fixture
