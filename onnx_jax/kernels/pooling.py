@@ -30,7 +30,9 @@ def window_sum(x: Array, window: Window) -> Array:
             if size >= stride > 1 and step == 1:
                 along, across = _separated(window, axis)
                 return window_sum(_sum_of_blocks(x, along, axis), across)
-    return _reduce(lax.add, x, np.zeros((), x.dtype), window)
+    sums = _reduce(lax.add, x, np.zeros((), x.dtype), window)
+    # Or XLA would repeat the gradient of the nodes that follow for each tap.
+    return lax.optimization_barrier(sums) if target().derivatives else sums
 
 
 def _without_overhang(window: Window, sizes: tuple[int, ...]) -> Window:
