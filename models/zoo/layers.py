@@ -1,5 +1,6 @@
 """Models of one node, for operators that the real models spend too little time in to measure."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,16 @@ BOXES_A_TOKEN = 8
 
 
 def one_node(
-    op_type: str, sampler: Sampler, stored: Inputs, outputs: int = 1, **attributes: Any
+    op_type: str,
+    sampler: Sampler,
+    make_stored: Callable[[], Inputs] = dict,
+    outputs: int = 1,
+    **attributes: Any,
 ) -> Entry:
-    """The node reads the sampler's inputs, then the `stored` ones."""
+    """The node reads the sampler's inputs, then the stored ones."""
 
     def recipe(path: Path) -> None:
-        given = sampler(np.random.default_rng(0), 1, 1)
+        given, stored = sampler(np.random.default_rng(0), 1, 1), make_stored()
         inputs = [
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * value.ndim)
             for name, value in given.items()
@@ -69,11 +74,11 @@ SUPPRESSION = {
 }
 
 ENTRIES = [
-    one_node("LSTM", steps, recurrent_weights(4), hidden_size=HIDDEN),
-    one_node("GRU", steps, recurrent_weights(3), hidden_size=HIDDEN, linear_before_reset=1),
-    one_node("Softmax", logits, {}),
-    one_node("LogSoftmax", logits, {}),
-    one_node("TopK", logits, {"k": np.array([50])}, outputs=2),
-    one_node("CumSum", logits, {"axis": np.array(-1)}),
-    one_node("NonMaxSuppression", detections, SUPPRESSION),
+    one_node("LSTM", steps, lambda: recurrent_weights(4), hidden_size=HIDDEN),
+    one_node("GRU", steps, lambda: recurrent_weights(3), hidden_size=HIDDEN, linear_before_reset=1),
+    one_node("Softmax", logits),
+    one_node("LogSoftmax", logits),
+    one_node("TopK", logits, lambda: {"k": np.array([50])}, outputs=2),
+    one_node("CumSum", logits, lambda: {"axis": np.array(-1)}),
+    one_node("NonMaxSuppression", detections, lambda: SUPPRESSION),
 ]

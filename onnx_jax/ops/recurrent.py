@@ -124,11 +124,12 @@ def lstm_with_products(
 
 def _times(weight: Array) -> Product:
     rows = widened(weight)
+    columns = rows.T
 
     def product(x: Array) -> Array:
-        # Weights that every step reads stay in the cache, where a tiny batch needs no repacking.
-        if x.shape[-2] not in (2, 3, 4) and suits_transposed(x, rows.T):
+        # Every step finds the weights in the cache, and then a tiny batch is faster by columns.
+        if x.shape[-2] not in (2, 3, 4) and suits_transposed(x, columns):
             return matmul_transposed(x, rows)
-        return matmul(x, rows.T)
+        return matmul(x, columns)
 
     return product
