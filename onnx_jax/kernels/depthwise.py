@@ -24,11 +24,7 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
     terms: Iterable[Array]
     if not target().prepared:
         filters = lax.optimization_barrier(filters)
-    has_strides = max(window.strides) > 1
-    if target().trains and (has_strides or math.prod(window.kernel) <= FEW_TAPS):
-        # Slicing last spares the filters' gradient a shifted copy of the data for each tap.
-        terms = ((phase * filters[tap])[part] for tap, phase, part in window.phases(x.astype(wide)))
-    elif target().platform != "cpu" or has_strides:
+    if target().platform != "cpu" or max(window.strides) > 1:
         terms = (seen.astype(wide) * filters[tap] for tap, seen in window.taps(x))
     elif _suits_rows(window, sizes):
         terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
@@ -36,9 +32,7 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
         padded = window.padded(x).astype(wide)
         terms = [sum_over_taps(lambda tap, seen: seen * filters[tap], padded, window)]
     first, *others = terms
-    y = sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
-    # Or else XLA would do all of this again in the gradient of the activation that follows.
-    return lax.optimization_barrier(y) if target().derivatives else y
+    return sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
 
 
 def _suits_rows(window: Window, sizes: tuple[int, ...]) -> bool:

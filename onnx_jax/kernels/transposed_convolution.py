@@ -62,7 +62,6 @@ def _depthwise_phases(x: Array, split: Array, dense: Window) -> Array:
 
 
 def _suits_one_loop(x: Array, dense: Window) -> bool:
-    """The gradient of its broadcasts would be slow."""
-    if target().platform != "cpu" or target().derivatives or jax.export.is_symbolic_dim(x.size):
+    if target().platform != "cpu" or jax.export.is_symbolic_dim(x.size):
         return False
     return x.size > 0 and math.prod(dense.kernel) <= MOST_TAPS

@@ -5,9 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.convolution_gradients import convolve, convolve_transposed
 from onnx_jax.kernels.patches import by_stored_rows, suits_stored_rows
-from onnx_jax.kernels.transposed_convolution import convolve_transposed
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, per_channel

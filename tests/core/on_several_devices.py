@@ -18,7 +18,8 @@ if rank := os.environ.get("RANK"):
 
 NETWORK = parse(
     """g (float[n, 4, 6, 6] x, int64[n] ids) => (float[n, 4] y) {
-        c = Conv<pads = [1, 1, 1, 1]>(x, filters)
+        each = Conv<pads = [1, 0, 1, 0], group = 4>(x, own)
+        c = Conv<pads = [1, 1, 1, 1]>(each, filters)
         b = BatchNormalization(c, scale, bias, mean, var)
         d = Dropout(b)
         p = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(d)
@@ -27,6 +28,7 @@ NETWORK = parse(
         h = Gemm<transB = 1>(f, dense, e)
         y = Softmax(h)
     }""",
+    own=normal(4, 1, 3, 1) / 2,
     filters=normal(8, 4, 3, 3) / 6,
     dense=normal(4, 72) / 9,
     table=normal(12, 4),
@@ -94,3 +96,11 @@ def test_shard_map(expected):
     )
     mapped = jax.shard_map(model, mesh=mesh, in_specs=rows, out_specs=rows)
     assert_shards(jax.jit(mapped)(*spread(INPUTS, mesh, "data")), expected[0])
+
+    def gradient(apply, inputs):
+        return jax.jit(jax.grad(lambda params: (apply(params, *inputs) ** 2).sum()))(model.params)
+
+    specs = {"in_specs": (PartitionSpec(), rows, rows), "out_specs": rows}
+    with jax.set_mesh(mesh):
+        actual = gradient(jax.shard_map(model.apply, **specs), spread(INPUTS, mesh, "data"))
+    assert_shards(actual, gradient(model.apply, INPUTS))

@@ -9,7 +9,7 @@ from jax import lax
 
 import onnx_jax
 from onnx_jax.kernels import convolution, pieces
-from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.convolution_gradients import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
 from tests.helpers import assert_matches_onnx_runtime, node_model, normal, seeds
@@ -129,7 +129,9 @@ def tiny_strips(monkeypatch):
         monkeypatch.setattr(pieces, name, value)
 
 
-@pytest.mark.parametrize("name", ["winograd", "few outputs", "planes", "grouped, in parts"])
+@pytest.mark.parametrize(
+    "name", ["winograd", "few outputs", "planes", "grouped, in parts", "depthwise, dilated"]
+)
 def test_second_derivatives_of_a_mapped_model(name, tiny_strips):
     x_shape, filter_shape, window, groups = unpacked(name)
     x, filters = normal(2, *x_shape), normal(*filter_shape) / 20
