@@ -19,7 +19,6 @@ from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
 from onnx_jax.rewrites.log_softmax import fuse_log_softmax
 from onnx_jax.rewrites.packed_products import use_packed_products
-from onnx_jax.rewrites.residuals import keep_fewer_residuals
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.thin_layers import fuse_thin_layers
 from onnx_jax.rewrites.transposed_weights import transpose_weights
@@ -52,6 +51,4 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
         add_fences(editor)
         if target().prepared and not target().derivatives:
             fuse_thin_layers(editor)
-    if target().derivatives:
-        editor.apply(keep_fewer_residuals)
     return editor.graph

@@ -7,23 +7,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from onnx_jax.calls import call
 from onnx_jax.graph import Node
-from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.ops.resize_axis import CROP
 from onnx_jax.ops.values import is_small
+from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, is_layer, kind
 from onnx_jax.specs import StaticGraph, TensorSpec
+from onnx_jax.tracing.slice_loops import rerun_in_slices, run_in_slices
 
 _IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
 """Of the largest value in a slice. Matrices serve fewer rows than filters do, so they get more."""
@@ -34,10 +31,13 @@ _SMALLEST_BYTES = 4 * 2**20
 _FEWEST_BYTES = 2**16
 """A program whose values are smaller is left to `vmap` as it is."""
 
+_COST_OF_KEEPING, _COST_OF_WEIGHT = 160, 128
+"""In multiply-adds: of a layer's output that a gradient keeps, and of a weight in each slice."""
+
 
 def samples_per_slice(graph: StaticGraph) -> int | None:
     """How many calls of the graph fit in one slice, if that limit is worth keeping."""
-    layers = _layers(graph)
+    layers = [] if target().derivatives else _layers(graph)
     specs = (graph.specs[node.outputs[0]] for node in layers)
     largest = max((_bytes(spec) for spec in specs if is_small(spec.shape, math.inf)), default=0)
     return max(1, _limit(layers) // largest) if largest >= _FEWEST_BYTES else None
@@ -52,8 +52,15 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     sizes = [_bytes(graph.specs[node.outputs[0]]) for node in nodes]
     if max(sizes, default=0) <= (limit := _limit(layers)):
         return graph
-    nodes = nodes[: max(at for at, size in enumerate(sizes) if size >= _SMALLEST_BYTES) + 1]
     steps = -(-batch // max(1, batch * limit // max(sizes)))
+    if target().derivatives:
+        gains = np.cumsum([0, *(_gain_of_rerunning(graph, node, steps) for node in nodes)])
+        loop, nodes = rerun_in_slices, nodes[: gains.argmax()]
+    else:
+        last = max(at for at, size in enumerate(sizes) if size >= _SMALLEST_BYTES)
+        loop, nodes = run_in_slices, nodes[: last + 1]
+    if not nodes:
+        return graph
 
     before, after = _around(graph, nodes)
     read = {*graph.outputs, *(name for node in after for name in node.reads)}
@@ -61,14 +68,28 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     known = {name: value for name, value in graph.known.items() if not is_sliced.get(name)}
     part = StaticGraph(tuple(nodes), outputs, graph.specs, known, graph.fixed)
     sliced = tuple(name for name in part.arguments if is_sliced[name])
-    operator = Operator(partial(_mapped, part, sliced, batch, steps))
+    operator = Operator(partial(loop, part, sliced, batch, steps))
     mapped = Node("Slices", part.arguments, outputs, name="batch slices", linked=operator)
     return replace(graph, nodes=(*before, mapped, *after))
 
 
+def _gain_of_rerunning(graph: StaticGraph, node: Node, steps: int) -> float:
+    """What a gradient saves by computing the node's result again, not keeping it in new memory."""
+    shape = graph.specs[node.outputs[0]].shape
+    if node.operator is ATTENTION:
+        return math.prod(shape) * (_COST_OF_KEEPING - 2 * graph.specs[node.inputs[1]].shape[-2])
+    if not is_layer(node):
+        return 0
+    factors = (graph.specs[name].shape for name in node.inputs[1:] if name)
+    sizes = (math.prod(each if node.operator.channels_last else each[-2:]) for each in factors)
+    weights = max(sizes, default=0)
+    terms = weights / shape[-1]
+    return math.prod(shape) * (_COST_OF_KEEPING - terms) - steps * weights * _COST_OF_WEIGHT
+
+
 def _layers(graph: StaticGraph) -> list[Node]:
-    """The nodes that call for slices. A gradient has none: it keeps every layer's values anyway."""
-    if target().platform != "cpu" or jax.device_count() > 1 or target().derivatives:
+    """The nodes that call for slices."""
+    if target().platform != "cpu" or jax.device_count() > 1:
         return []
     varying = (n for n in graph.nodes if is_layer(n) and n.outputs[0] not in graph.fixed)
     return [node for node in varying if graph.specs[node.outputs[0]].ndim >= 2]
@@ -155,40 +176,3 @@ def _around(graph: StaticGraph, nodes: Sequence[Node]) -> tuple[list[Node], list
 
 def _bytes(spec: TensorSpec) -> int:
     return math.prod(spec.shape) * spec.dtype.itemsize
-
-
-def _mapped(
-    part: StaticGraph, sliced: tuple[str, ...], batch: int, steps: int, *arguments: Array
-) -> tuple[Array, ...]:
-    """Where the batch doesn't divide evenly, the last slice overlaps the one before it."""
-    given, count = dict(zip(part.arguments, arguments)), -(-batch // steps)
-    shared = {name: x for name, x in given.items() if name not in sliced}
-
-    def samples(start: Any) -> list[Array]:
-        wholes = ((given[name], len(given[name]) // batch) for name in sliced)
-        return [lax.dynamic_slice_in_dim(x, start * rows, count * rows) for x, rows in wholes]
-
-    def step(index: Array, wholes: list[Array]) -> list[Array]:
-        start = jnp.minimum(index * count, batch - count)
-        results = zip(wholes, _run(part, shared | dict(zip(sliced, samples(start)))))
-        return [
-            lax.dynamic_update_slice_in_dim(y, new, start * (len(y) // batch), 0)
-            for y, new in results
-        ]
-
-    empty = [lax.empty(*part.specs[name]) for name in part.outputs]
-    return tuple(lax.fori_loop(0, steps, hoisted(step), empty))
-
-
-def _run(part: StaticGraph, arguments: dict[str, Any]) -> list[Array]:
-    values: dict[str, Any] = part.known | arguments
-    for node in part.nodes:
-        if kind(node) == "Reshape":  # Its shape names the whole batch.
-            [output] = node.outputs
-            values[output] = values[node.inputs[0]].reshape(-1, *part.specs[output].shape[1:])
-        elif kind(node) == "Resize" and any(node.inputs[3:]) and values[node.inputs[3]].size:
-            x, _, _, sizes = node.inputs  # And so do these.
-            values |= call(node, values | {sizes: np.array([len(values[x]), *values[sizes][1:]])})
-        else:
-            values |= call(node, values)
-    return [values[name] for name in part.outputs]

@@ -7,9 +7,11 @@ import numpy as np
 
 from onnx_jax.calls import call
 from onnx_jax.graph import Graph
+from onnx_jax.kernels.target import target
 from onnx_jax.ops.values import NeedsHost, NeedsValue, is_known
 from onnx_jax.rewrites import rewrite
 from onnx_jax.specs import Known, StaticGraph, spec_of
+from onnx_jax.tracing.residuals import with_fewer_residuals
 from onnx_jax.tracing.specialize import Cut, specialize
 
 
@@ -30,6 +32,8 @@ class Interpreter:
         """Every value of the graph."""
         values = {**arguments, **graph.known}
         for node in graph.nodes:
+            if self._optimize and target().derivatives:
+                node = with_fewer_residuals(node, graph)
             results = call(node, values, self._run_subgraph)
             values.update({name: x for name, x in results.items() if name not in graph.known})
         return values

@@ -30,8 +30,10 @@ def test_random_graphs_keep_their_values(seed):
 
 @pytest.mark.parametrize("seed", seeds(8, 100))
 def test_random_graphs_keep_their_gradients(seed):
-    graph = RandomGraph(1000 + seed)
+    assert_keeps_gradients(RandomGraph(1000 + seed))
 
+
+def assert_keeps_gradients(graph):
     def gradients(model):
         def loss(params, x):
             return sum(
@@ -239,7 +241,8 @@ def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
 
 @pytest.fixture
 def tiny_slices(monkeypatch):
-    for name, size in {"_IMAGE_BYTES": 1024, "_ROW_BYTES": 1024, "_SMALLEST_BYTES": 0}.items():
+    sizes = {"_IMAGE_BYTES": 1024, "_ROW_BYTES": 1024, "_SMALLEST_BYTES": 0, "_COST_OF_WEIGHT": 0}
+    for name, size in sizes.items():
         monkeypatch.setattr(batch_slices, name, size)
 
 
@@ -248,6 +251,21 @@ def test_random_graphs_keep_their_values_in_slices(seed, tiny_slices):
     graph = RandomGraph(2000 + seed, batches=(4, 5, 6))
     x = normal(*graph.input_shape)
     assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
+
+
+@pytest.mark.parametrize("seed", seeds(6, 300))
+def test_random_graphs_keep_their_gradients_in_slices(seed, tiny_slices):
+    assert_keeps_gradients(RandomGraph(2000 + seed, batches=(4, 5, 6)))
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU takes a batch in slices.")
+@pytest.mark.parametrize(("taps", "is_kept"), [(1, False), (5, True)])
+def test_a_gradient_runs_cheap_layers_again_and_keeps_dear_ones(taps, is_kept):
+    text = "g (float[8,16,128,128] x) => (y) { h = Conv(x, w) s = Sin(h) y = Conv(s, w) }"
+    model = onnx_jax.load(parse(text, w=normal(16, 16, taps, taps)))
+    x = jax.ShapeDtypeStruct((8, 16, 128, 128), np.float32)
+    _, pull_back = jax.eval_shape(lambda x: jax.vjp(lambda p: model.apply(p, x), model.params), x)
+    assert (sum(kept.size for kept in jax.tree.leaves(pull_back)) > 1.5 * x.size) == is_kept
 
 
 @pytest.mark.parametrize(

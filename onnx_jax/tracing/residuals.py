@@ -16,19 +16,18 @@ from onnx_jax.graph import Node
 from onnx_jax.ops import activations
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.attention import ATTENTION
-from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.editor import kind
+from onnx_jax.specs import StaticGraph
 
 _RECOMPUTED = {"Gelu", "LayerNormalization", "RMSNormalization"}
 
 
-def keep_fewer_residuals(editor: Editor, node: Node) -> bool:
-    if kind(node) == "Relu" and editor.spec(node.inputs[0]).dtype.kind == "f":
-        editor.add(_RELU, *node.inputs, output=node.outputs[0])
-    elif kind(node) in _RECOMPUTED or node.operator is ATTENTION:
-        editor.add_node(replace(node, linked=_recomputing(node.operator)))
-    else:
-        return False
-    return True
+def with_fewer_residuals(node: Node, graph: StaticGraph) -> Node:
+    if kind(node) == "Relu" and graph.specs[node.inputs[0]].dtype.kind == "f":
+        return replace(node, linked=_RELU)
+    if kind(node) in _RECOMPUTED or node.operator is ATTENTION:
+        return replace(node, linked=_recomputing(node.operator))
+    return node
 
 
 @cache
