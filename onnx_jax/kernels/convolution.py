@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from onnx_jax.kernels.convolution_gradients import with_own_gradients
 from onnx_jax.kernels.depthwise import depthwise
 from onnx_jax.kernels.equivalents import in_blocks, layer_by_layer, undilated, without_idle_taps
 from onnx_jax.kernels.native_convolution import native, of_any_size, planar
@@ -14,15 +15,11 @@ from onnx_jax.kernels.patches import by_multiply_adds, by_patches
 from onnx_jax.kernels.pieces import in_parts, in_strips
 from onnx_jax.kernels.planes import by_planes
 from onnx_jax.kernels.shifted import by_shifted_planes, by_tap_products, share_of_data
-from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.toom_cook import TILE
-from onnx_jax.kernels.window import Window
+from onnx_jax.kernels.window import MOST_TAPS, Window
 from onnx_jax.kernels.winograd import winograd
 from onnx_jax.kernels.winograd_1d import spared_taps, winograd_1d
-
-MOST_TAPS = 81
-"""Each tap of a kernel that is spelled out adds to compile time."""
 
 _MOST_GROUPS, _MOST_PRODUCTS = 8, 16
 """Wide groups are fastest as a convolution each, but each adds to compile time too."""
@@ -47,6 +44,8 @@ def convolve(x: Array, filters: Array, window: Window, groups: int = 1) -> Array
     on_cpu = target().platform == "cpu" and not jax.export.is_symbolic_dim(x.shape[0])
     if on_cpu:
         x, filters, window = without_idle_taps(x, filters, window)
+    if on_cpu and target().derivatives and not _is_fast_to_derive(x, filters, window, groups):
+        return with_own_gradients(convolve, x, filters, window, groups)
     taps = math.prod(window.kernel)
     if target().read_once and groups == 1 and taps * x.shape[-1] <= _MOST_SUMMED:
         return by_multiply_adds(x, filters, window)
@@ -82,14 +81,17 @@ def _on_cpu(x: Array, filters: Array, window: Window, groups: int) -> Array:
         return in_parts(again, x, filters, window)
     if groups == 1 and _suits_tap_products(x, filters, window):
         return by_tap_products(*_widened(x, filters), window).astype(x.dtype)
-    spelled_out = partial(_spelled_out, window=window, groups=groups)
     if taps <= MOST_TAPS and _suits_spelling_out(x, filters, window, groups):
-        return spelled_out(x, filters)
-    direct = partial(planar, window=window, groups=groups)
-    if target().derivatives:
-        # The convolutions that XLA derives miss its fast path, by 50 times in a loop.
-        return with_surrogate(direct, spelled_out, *_widened(x, filters)).astype(x.dtype)
-    return direct(*_widened(x, filters)).astype(x.dtype)
+        return _spelled_out(x, filters, window, groups)
+    return planar(*_widened(x, filters), window, groups).astype(x.dtype)
+
+
+def _is_fast_to_derive(x: Array, filters: Array, window: Window, groups: int) -> bool:
+    """Whether the work is in plain products. XLA's derived convolutions miss its fast path."""
+    if math.prod(window.kernel) == 1 or _suits_winograd(x, filters, window, groups):
+        return True
+    is_tiled = window.kernel == window.extents == window.strides
+    return groups == 1 and (is_tiled or _has_few_positions(x, filters, window))
 
 
 def _widened(x: Array, filters: Array) -> tuple[Array, Array]:
@@ -119,28 +121,31 @@ def _positions(x: Array, window: Window) -> int:
     return x.shape[0] * math.prod(window.output_sizes(x.shape[1:-1]))
 
 
+def _has_few_positions(x: Array, filters: Array, window: Window) -> bool:
+    """Whether packing the filters costs more than the patches do."""
+    return _positions(x, window) <= (1 if target().prepared else 4) * filters.shape[-1]
+
+
 def _is_thin(filters: Array, window: Window) -> bool:
     inputs, outputs = filters.shape[-2:]
     return max(window.strides) == 1 and outputs < _VECTOR and 2 * outputs <= inputs
 
 
 def _suits_spelling_out(x: Array, filters: Array, window: Window, groups: int) -> bool:
-    """XLA's convolution is slow with groups, with tiny patches, and where packing the filters
-    costs more than the few positions' patches do."""
+    """XLA's convolution is slow with groups, with tiny patches and with few positions."""
     taps, (inputs, outputs) = math.prod(window.kernel), filters.shape[-2:]
     return (
         groups > 1
         or (taps <= 4 and inputs <= _VECTOR)
         or (_is_thin(filters, window) and taps * outputs <= 4 * inputs)
-        or _positions(x, window) <= (1 if target().prepared else 4) * outputs
+        or _has_few_positions(x, filters, window)
         or (target().multiplies_bfloat16 and inputs >= _WIDE)
     )
 
 
 def _suits_multiply_adds(filters: Array) -> bool:
     """A product of so few terms and outputs is mostly the copying of its operands."""
-    is_small = math.prod(filters.shape[:-1]) <= _MOST_SUMMED and filters.shape[-1] <= _VECTOR
-    return is_small and not target().derivatives
+    return math.prod(filters.shape[:-1]) <= _MOST_SUMMED and filters.shape[-1] <= _VECTOR
 
 
 def _suits_planes(x: Array, filters: Array, window: Window) -> bool:
@@ -182,7 +187,7 @@ def _suits_winograd_1d(x: Array, filters: Array, window: Window) -> bool:
     """Centred filters only. A causal one must keep a NaN from reaching back through its tile."""
     if window.strides != (1,) or any(2 * n + 1 != window.extents[0] for n in window.padding[0]):
         return False
-    if x.dtype == jnp.float64 or target().derivatives or target().multiplies_bfloat16:
+    if x.dtype == jnp.float64 or target().multiplies_bfloat16:
         return False
     taps, inputs, outputs = filters.shape
     positions, spared = _positions(x, window), spared_taps(taps)
@@ -195,6 +200,6 @@ def _suits_blocks(filters: Array, window: Window) -> bool:
     if max(window.strides) == 1 or max(window.dilations) > 1:
         return False
     inputs, outputs = filters.shape[-2:]
-    is_fast_as_it_is = target().platform == "cpu" and not target().derivatives and outputs > _VECTOR
+    is_fast_as_it_is = target().platform == "cpu" and outputs > _VECTOR
     # An image's three channels leave most of a vector or a matrix unit idle.
     return window.kernel == window.strides or (inputs <= _FEW_CHANNELS and not is_fast_as_it_is)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.products import unprepared
-from onnx_jax.kernels.tap_sums import FEW_TAPS, sum_over_taps
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
+_FEW_TAPS = 9
 _WIDEST_ROW = 256
 """Positions in a row. The filters are repeated for each, which only many rows make up for."""
 
@@ -29,15 +29,16 @@ def depthwise(x: Array, filters: Array, window: Window) -> Array:
     elif _suits_rows(window, sizes):
         terms = _along_rows(window.padded(x).astype(wide), filters, window, sizes)
     else:
-        padded = window.padded(x).astype(wide)
-        terms = [sum_over_taps(lambda tap, seen: seen * filters[tap], padded, window)]
+        # The barrier keeps the activation before it in a loop of its own, which is vectorised.
+        padded = lax.optimization_barrier(window.padded(x).astype(wide))
+        terms = (seen * filters[tap] for tap, seen in window.unpadded.taps(padded))
     first, *others = terms
     return sum(others, first).reshape(x.shape[0], *sizes, x.shape[-1]).astype(x.dtype)
 
 
 def _suits_rows(window: Window, sizes: tuple[int, ...]) -> bool:
     taps = math.prod(window.kernel)
-    return len(sizes) == 2 and taps <= FEW_TAPS and sizes[0] > taps and sizes[1] <= _WIDEST_ROW
+    return len(sizes) == 2 and taps <= _FEW_TAPS and sizes[0] > taps and sizes[1] <= _WIDEST_ROW
 
 
 def _along_rows(

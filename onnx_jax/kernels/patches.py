@@ -37,7 +37,7 @@ def by_patches(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """One product, of the patches with the filters."""
     if groups > 1:
         by_group = filters.reshape(-1, groups, filters.shape[-1] // groups).swapaxes(0, 1)
-        y = einsum("gpk,gko->gpo", _patches_by_group(x, window, groups), by_group)
+        y = einsum("gpk,gko->gpo", patches_by_group(x, window, groups), by_group)
         return y.swapaxes(0, 1).reshape(len(x), *window.output_sizes(x.shape[1:-1]), -1)
     if not target().prepared:
         seen = [tap for _, tap in window.taps(x)]
@@ -72,11 +72,11 @@ def by_stored_rows(x: Array, weight: Array, window: Window) -> Array:
     return matmul_transposed(seen, lax.collapse(weight, 1))
 
 
-def _patches_by_group(x: Array, window: Window, groups: int) -> Array:
+def patches_by_group(x: Array, window: Window, groups: int) -> Array:
     inputs = x.shape[-1] // groups
-    if target().derivatives or math.prod(window.kernel) == 1:
-        seen = [tap.reshape(-1, groups, inputs) for _, tap in window.taps(x)]
-        return jnp.concatenate(seen, -1).swapaxes(0, 1)
+    if math.prod(window.kernel) == 1:
+        [(_, seen)] = window.taps(x)
+        return seen.reshape(-1, groups, inputs).swapaxes(0, 1)
     by_group = jnp.moveaxis(x.reshape(*x.shape[:-1], groups, inputs), -2, 0)
     patches = _patches(lax.collapse(by_group, 0, 2), window)
     return patches.reshape(groups, -1, patches.shape[-1])

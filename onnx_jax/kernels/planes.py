@@ -1,12 +1,12 @@
 """Convolution of a few channels, such as an image's blur, as multiply-adds along its rows."""
 
 from functools import reduce
+from itertools import starmap
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax.kernels.products import unprepared
-from onnx_jax.kernels.tap_sums import sum_over_taps
 from onnx_jax.kernels.window import Window
 
 
@@ -22,5 +22,6 @@ def by_planes(x: Array, filters: Array, window: Window, groups: int) -> Array:
         each = (grouped[:, :, at : at + 1] * factors for at, factors in enumerate(numbers[tap]))
         return reduce(lax.add, each).reshape(-1, *seen.shape[1:])
 
-    y = lax.optimization_barrier(sum_over_taps(term, planes, window))
+    taps = window.unpadded.taps(lax.optimization_barrier(planes))
+    y = lax.optimization_barrier(reduce(lax.add, starmap(term, taps)))
     return jnp.moveaxis(y.reshape(batch, -1, *y.shape[1:-1]), 1, -1).astype(x.dtype)

@@ -111,16 +111,17 @@ def _is_narrow_vector(a: Array, b: Array) -> bool:
 def _between_fences(a: Array, b: Array) -> Array:
     """The gradient of `b` transposes rows, which is only fast on a finished plain matrix."""
     rows = lax.optimization_barrier(lax.collapse(a, 0, -1))
-    y = _learning_in_runs(rows, b, _run_count(rows, b), target())
+    runs = equal_runs(rows.shape[0], jax.core.max_dim(*b.shape))
+    y = _learning_in_runs(rows, b, runs, target())
     return lax.optimization_barrier(y).reshape(*a.shape[:-1], b.shape[-1])
 
 
-def _run_count(rows: Array, b: Array) -> int:
-    """Into how many equal runs the rows split, such that each run outweighs `b`."""
-    if any(map(jax.export.is_symbolic_dim, (rows.size, b.size))):
+def equal_runs(rows: int, columns: int) -> int:
+    """Into how many equal runs the rows split, such that each has more of them than columns."""
+    if any(map(jax.export.is_symbolic_dim, (rows, columns))):
         return 1
-    most = len(rows) // max(_SHORTEST_RUN, *b.shape)
-    return next((count for count in range(most, most // 4, -1) if len(rows) % count == 0), 1)
+    most = rows // max(_SHORTEST_RUN, columns)
+    return next((count for count in range(most, most // 4, -1) if rows % count == 0), 1)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))

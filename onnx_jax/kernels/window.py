@@ -11,6 +11,9 @@ from jax import Array, lax
 
 from onnx_jax.kernels.target import target
 
+MOST_TAPS = 81
+"""Each tap of a kernel that is spelled out adds to compile time."""
+
 
 class Window(NamedTuple):
     kernel: tuple[int, ...]
@@ -63,7 +66,7 @@ class Window(NamedTuple):
     def taps(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Each position in the kernel, with what it sees of `x` at every output position."""
         if target().derivatives and max(self.strides) > 1:
-            yield from ((tap, phase[part]) for tap, phase, part in self.phases(x, fill))
+            yield from self._taps_by_phase(x, fill)
             return
         sizes = self.output_sizes(x.shape[1:-1])
         padded = self.padded(x, fill)
@@ -75,11 +78,8 @@ class Window(NamedTuple):
             limits = (x.shape[0], *ends, x.shape[-1])
             yield tap, lax.slice(padded, (0, *starts, 0), limits, (1, *self.strides, 1))
 
-    def phases(self, x: Array, fill: Any = 0) -> Iterator[tuple[tuple[int, ...], Array, Any]]:
-        """Each tap, with the phase of the strides that it reads and the part of it that it sees.
-
-        The gradient of a strided slice is a padding between elements, which XLA is slow at.
-        """
+    def _taps_by_phase(self, x: Array, fill: Any) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """The gradient of a strided slice is a padding between elements, which XLA is slow at."""
         sizes, rank = self.output_sizes(x.shape[1:-1]), len(self.kernel)
         blocks = self.in_blocks(x, sizes, fill)
         by_phase = blocks.transpose(*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank, 2), -1)
@@ -88,7 +88,7 @@ class Window(NamedTuple):
         for tap in itertools.product(*map(range, self.kernel)):
             starts, phase = np.divmod(np.multiply(tap, self.dilations), self.strides)
             part = (slice(start, start + size) for start, size in zip(starts.tolist(), sizes))
-            yield tap, phases[np.ravel_multi_index(phase, self.strides)], (slice(None), *part)
+            yield tap, phases[np.ravel_multi_index(phase, self.strides)][:, *part]
 
     def in_blocks(self, x: Array, sizes: Sequence[int], fill: Any = 0) -> Array:
         """What outputs of these sizes read, with each axis split in two: blocks and a stride."""

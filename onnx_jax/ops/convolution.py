@@ -5,7 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from onnx_jax.kernels.convolution_gradients import convolve, convolve_transposed
+from onnx_jax.kernels.convolution import convolve
+from onnx_jax.kernels.convolution_gradients import transposed
 from onnx_jax.kernels.patches import by_stored_rows, suits_stored_rows
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.registry import op
@@ -91,7 +92,7 @@ def conv_transpose(
     grouped = weight.reshape(group, weight.shape[0] // group, *weight.shape[1:])
     filters = grouped.transpose(*range(3, grouped.ndim), 1, 0, 2)
     filters = filters.reshape(*filters.shape[:-2], group * weight.shape[1])
-    return _finished(convolve_transposed(x, filters, where, group), bias, channel_axis)
+    return _finished(transposed(convolve, x, filters, where, group), bias, channel_axis)
 
 
 def _check(x: Array, weight: Array, channels: int, group: int, kernel_shape: Ints | None) -> None:

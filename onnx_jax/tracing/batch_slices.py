@@ -54,8 +54,7 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
         return graph
     steps = -(-batch // max(1, batch * limit // max(sizes)))
     if target().derivatives:
-        gains = np.cumsum([0, *(_gain_of_rerunning(graph, node, steps) for node in nodes)])
-        loop, nodes = rerun_in_slices, nodes[: gains.argmax()]
+        loop, nodes = rerun_in_slices, _worth_rerunning(graph, nodes, steps)
     else:
         last = max(at for at, size in enumerate(sizes) if size >= _SMALLEST_BYTES)
         loop, nodes = run_in_slices, nodes[: last + 1]
@@ -71,6 +70,13 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     operator = Operator(partial(loop, part, sliced, batch, steps))
     mapped = Node("Slices", part.arguments, outputs, name="batch slices", linked=operator)
     return replace(graph, nodes=(*before, mapped, *after))
+
+
+def _worth_rerunning(graph: StaticGraph, nodes: list[Node], steps: int) -> list[Node]:
+    """The first nodes, up to where most is gained. The last one's result has to be kept."""
+    gains = np.cumsum([_gain_of_rerunning(graph, node, steps) for node in nodes])
+    gains = gains - [_COST_OF_KEEPING * math.prod(graph.specs[n.outputs[0]].shape) for n in nodes]
+    return nodes[: gains.argmax() + 1] if gains.max() > 0 else []
 
 
 def _gain_of_rerunning(graph: StaticGraph, node: Node, steps: int) -> float:

@@ -8,8 +8,8 @@ import pytest
 from jax import lax
 
 import onnx_jax
-from onnx_jax.kernels import convolution, pieces
-from onnx_jax.kernels.convolution_gradients import convolve
+from onnx_jax.kernels import convolution, filter_gradients, pieces
+from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
 from tests.helpers import assert_matches_onnx_runtime, node_model, normal, seeds
@@ -96,6 +96,19 @@ def test_a_transposed_filter_for_each_channel(sizes, kernel, attributes):
     assert_matches_onnx_runtime(proto, feeds, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "kernel", "attributes"),
+    [
+        ((5, 6), (3, 3), {"strides": [2, 2], "pads": [1, 1, 1, 1], "output_padding": [1, 1]}),
+        ((4, 3), (4, 2), {"strides": [3, 2], "dilations": [1, 2], "pads": [0, 2, 1, 0]}),
+    ],
+)
+def test_a_transposed_filter_whose_phases_differ_in_length(sizes, kernel, attributes):
+    inputs = [normal(2, 64, *sizes), normal(64, 33, *kernel) / 8]
+    proto, feeds = node_model("ConvTranspose", inputs, stored=[1], group=2, **attributes)
+    assert_matches_onnx_runtime(proto, feeds, atol=1e-5)
+
+
 @pytest.fixture
 def signal_tiles(monkeypatch):
     """The calls of the 1-D Winograd kernel, which is chosen however little work it spares."""
@@ -127,6 +140,8 @@ def test_a_nan_does_not_reach_back_through_a_causal_filter(signal_tiles, padding
 def tiny_strips(monkeypatch):
     for name, value in {"_MOST_BYTES": 0, "_STRIP_BYTES": 2**12, "_FEWEST_ROWS": 2}.items():
         monkeypatch.setattr(pieces, name, value)
+    for name, value in {"_PIECE_SIZE": 2**12, "_FEWEST_POSITIONS": 2}.items():
+        monkeypatch.setattr(filter_gradients, name, value)
 
 
 @pytest.mark.parametrize(
