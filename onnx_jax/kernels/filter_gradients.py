@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.kernels.patches import patches_by_group
-from onnx_jax.kernels.products import einsum, equal_runs
+from onnx_jax.kernels.products import summed_over_rows
 from onnx_jax.kernels.window import Window
 
 _STRIPS = 8
@@ -80,7 +80,9 @@ def _by_pieces(x: Array, y: Array, window: Window, groups: int) -> Array:
         seen = piece(padded, sample, row * stride, (height - 1) * stride + window.extents[0])
         left = patches_by_group(seen, coarse, groups)
         right = patches_by_group(piece(y, sample, row, height), fine, groups)
-        return total + _summed_over_positions(left, right).reshape(total.shape), None
+        return total + summed_over_rows(*lax.optimization_barrier((left, right))).reshape(
+            total.shape
+        ), None
 
     starts = itertools.product(range(0, len(y), count), range(0, y.shape[1], height))
     inputs, outputs = x.shape[-1] // groups, y.shape[-1] // groups
@@ -113,11 +115,3 @@ def _shifts(x: Array, y: Array, window: Window, groups: int) -> tuple[Window, Wi
     )
     reach = (width - 1) * step
     return coarse, Window((*ones, width), (*ones, 1), (*ones, step), (*unpadded, (reach, reach)))
-
-
-def _summed_over_positions(left: Array, right: Array) -> Array:
-    groups, positions, _ = left.shape
-    runs = equal_runs(positions, max(left.shape[-1], right.shape[-1]))
-    by_run = (x.reshape(groups * runs, -1, x.shape[-1]) for x in (left, right))
-    sums = einsum("rpk,rpo->rko", *map(lax.optimization_barrier, by_run))
-    return lax.optimization_barrier(sums).reshape(groups, runs, -1).sum(1)

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.custom_derivatives import SymbolicZero
 
+from onnx_jax.kernels.bilinear import Kernels, bilinear
 from onnx_jax.kernels.target import Target, target, tracing_for
 
 UNPREPARED = "onnx_jax.unprepared"
@@ -30,6 +30,11 @@ def unprepared(weight: Array) -> Array:
     return checkpoint_name(weight, UNPREPARED)
 
 
+def is_product(primitive: Any, *_: Any, **__: Any) -> bool:
+    """A policy for `jax.checkpoint`."""
+    return primitive.name in ("dot_general", "bilinear")
+
+
 def contract(product: Callable[..., Array], *operands: Array) -> Array:
     """Calls a JAX function that takes `precision` and `preferred_element_type`."""
     dtype = operands[0].dtype
@@ -43,8 +48,8 @@ def contract(product: Callable[..., Array], *operands: Array) -> Array:
 
 
 def matmul(a: Array, b: Array) -> Array:
-    if target().trains and b.ndim == 2 and a.ndim >= 2:
-        return _between_fences(a, b)
+    if _has_own_gradients(a, b):
+        return _with_own_gradients(a, b, transposed=False)
     if _is_narrow_vector(a, b):
         # XLA can be ten times slower on one row of 16 bits than on two.
         twice = lax.optimization_barrier(jnp.tile(a.ravel(), (2, 1)))
@@ -60,6 +65,8 @@ def matmul(a: Array, b: Array) -> Array:
 def matmul_transposed(a: Array, b: Array) -> Array:
     """`a @ b.T`. On CPU, a transposed copy of `b` is only worth it if it is small and made once."""
     platform, _, prepared, derivatives, _ = target()
+    if not prepared and _has_own_gradients(a, b):
+        return _with_own_gradients(a, b, transposed=True)
     if suits_transposed(a, jax.ShapeDtypeStruct(b.shape[::-1], b.dtype)):
         return _with_rows(lax.collapse(a, 0, -1), b).reshape(*a.shape[:-1], len(b))
     is_static = not any(map(jax.export.is_symbolic_dim, (a.size, b.size)))
@@ -91,8 +98,7 @@ def suits_transposed(a: Any, b: Any) -> bool:
 
 def _with_rows(a: Array, b: Array) -> Array:
     """`a @ b.T` from `b` as it lies."""
-    few_rows = 32 if target().is_avx2 else 64
-    if target().platform == "gpu" or jax.export.is_symbolic_dim(a.shape[0]) or len(a) > few_rows:
+    if target().platform == "gpu" or jax.export.is_symbolic_dim(a.shape[0]) or len(a) > _few_rows():
         return einsum("mk,nk->mn", a, b)
     # The left operand is streamed as it lies. The right one is repacked, and fills whole vectors.
     spare = -len(a) % (16 if len(a) > 8 else 4)
@@ -108,42 +114,48 @@ def _is_narrow_vector(a: Array, b: Array) -> bool:
     return is_narrow and b.ndim == 2 and a.shape[-1:] == b.shape[:1] == (a.size,)
 
 
-def _between_fences(a: Array, b: Array) -> Array:
+def _has_own_gradients(a: Array, b: Array) -> bool:
+    if not target().derivatives or b.ndim != 2 or a.ndim < 2 or a.size == 0 or b.size == 0:
+        return False
+    if any(map(jax.export.is_symbolic_dim, (a.size, b.size))) or a.dtype != b.dtype:
+        return False
+    has_few_rows = a.size <= _few_rows() * a.shape[-1] and b.size >= _SMALL_MATRIX
+    return jnp.issubdtype(a.dtype, jnp.floating) and (has_few_rows or not target().prepared)
+
+
+def _with_own_gradients(a: Array, b: Array, transposed: bool) -> Array:
     """The gradient of `b` transposes rows, which is only fast on a finished plain matrix."""
-    rows = lax.optimization_barrier(lax.collapse(a, 0, -1))
-    runs = equal_runs(rows.shape[0], jax.core.max_dim(*b.shape))
-    y = _learning_in_runs(rows, b, runs, target())
-    return lax.optimization_barrier(y).reshape(*a.shape[:-1], b.shape[-1])
+    rows, kernels = lax.optimization_barrier(lax.collapse(a, 0, -1)), _kernels(target())
+    y = bilinear(kernels, 0, b, rows) if transposed else bilinear(kernels, 2, rows, b)
+    return lax.optimization_barrier(y).reshape(*a.shape[:-1], y.shape[-1])
 
 
-def equal_runs(rows: int, columns: int) -> int:
+@cache
+def _kernels(traced_for: Target) -> Kernels:
+    plain = tracing_for(traced_for._replace(derivatives=False, prepared=False))
+    kernels = (lambda b, y: matmul_transposed(y, b)), summed_over_rows, matmul
+    return tuple(jax.jit(plain(kernel), inline=True) for kernel in kernels)
+
+
+def summed_over_rows(a: Array, b: Array) -> Array:
+    """`a.mT @ b`, as a sum over runs of rows, each transposed in the cache by its own core."""
+    *others, rows, _ = a.shape
+    runs = _run_count(rows, max(a.shape[-1], b.shape[-1]))
+    if runs == 1:
+        return einsum("...mk,...mn->...kn", a, b)
+    by_run = (x.reshape(-1, rows // runs, x.shape[-1]) for x in (a, b))
+    sums = lax.optimization_barrier(einsum("rmk,rmn->rkn", *map(lax.optimization_barrier, by_run)))
+    return sums.reshape(*others, runs, *sums.shape[1:]).sum(-3)
+
+
+def _few_rows() -> int:
+    return 32 if target().is_avx2 else 64
+
+
+def _run_count(rows: int, columns: int) -> int:
     """Into how many equal runs the rows split, such that each has more of them than columns."""
-    if any(map(jax.export.is_symbolic_dim, (rows, columns))):
-        return 1
     most = rows // max(_SHORTEST_RUN, columns)
     return next((count for count in range(most, most // 4, -1) if rows % count == 0), 1)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def _learning_in_runs(rows: Array, b: Array, runs: int, traced_for: Target) -> Array:
-    with tracing_for(traced_for):
-        return _dot(jnp.matmul, rows, b)
-
-
-@partial(_learning_in_runs.defjvp, symbolic_zeros=True)
-def _(runs: int, traced_for: Target, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """The gradient of `b` is then a sum over runs, each transposed in the cache by its own core."""
-    (rows, b), (moved_rows, moved_b), terms = primals, tangents, []
-    with tracing_for(traced_for):
-        if type(moved_rows) is not SymbolicZero:
-            terms.append(_dot(jnp.matmul, moved_rows, b))
-        if type(moved_b) is not SymbolicZero and runs == 1:
-            terms.append(_dot(jnp.matmul, rows, moved_b))
-        elif type(moved_b) is not SymbolicZero:
-            copies = lax.optimization_barrier(lax.broadcast(moved_b, [runs]))
-            by_run = einsum("rmk,rkn->rmn", rows.reshape(runs, -1, len(b)), copies)
-            terms.append(lax.collapse(by_run, 0, 2))
-    return _learning_in_runs(rows, b, runs, traced_for), reduce(lax.add, terms)
 
 
 def _part_count(a: Array, b: Array) -> int:

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from onnx_jax.kernels.hoisting import hoisted
+from onnx_jax.kernels.products import is_product
 from onnx_jax.kernels.target import target
 from onnx_jax.ops import faults
 from onnx_jax.ops.choices import check_choice
@@ -125,9 +127,10 @@ def _scan(
 
     if live is not None:
         steps = jnp.where(live, steps, 0)  # A NaN in the padding must not reach a gradient.
-    state, outputs = lax.scan(
-        hoisted(advance), state, (cell.project(steps), live), reverse=backward
-    )
+    step = hoisted(advance)
+    if target().derivatives:  # Computing the gates again is cheaper than memory to keep them in.
+        step = jax.checkpoint(step, prevent_cse=False, policy=is_product)
+    state, outputs = lax.scan(step, state, (cell.project(steps), live), reverse=backward)
     if live is not None:  # A row with no steps has no last output: zero, as in ONNX Runtime.
         state = tuple(jnp.where(live.any(0), part, 0) for part in state)
     return state, outputs

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import onnx_jax
-from onnx_jax.kernels import target
+from onnx_jax.kernels import products, target
 from tests.helpers import assert_matches_onnx_runtime, assert_same, node_model, normal
 
 
@@ -39,6 +39,7 @@ def test_first_and_second_derivatives_of_weights_that_many_rows_share():
 def processor(request, monkeypatch):
     """Kernels are chosen as for this one, whatever the tests run on."""
     monkeypatch.setattr(target, "_cpu_features", lambda: request.param)
+    products._kernels.cache_clear()
 
 
 @pytest.mark.parametrize("rows", [(1,), (2,), (3, 7), (2, 40), (2, 600)])
@@ -49,6 +50,22 @@ def test_stored_weights_for_any_count_of_rows(processor, rows, precision):
     rounded = [x.astype(jax.numpy.dtype(precision)).astype(float) for x in (a, b)]
     actual = onnx_jax.load(proto, precision=precision)(feeds)
     assert_same(actual, np.matmul(*rounded).astype("f"), atol=2e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 70])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_gradients_for_any_count_of_rows(processor, rows, transposed):
+    a, b, cotangent = normal(rows, 300), normal(300, 260), normal(rows, 260)
+    stored = b.T if transposed else b
+    model = onnx_jax.load(node_model("Gemm", [a, stored], stored=[1], transB=transposed)[0])
+
+    def gradients(a, params):
+        _, of_both = jax.vjp(model.apply, params, a)
+        return jax.tree.leaves((of_both(cotangent), jax.vjp(model, a)[1](cotangent)))
+
+    of_a, of_b = cotangent @ b.T, a.T @ cotangent
+    expected = [of_b.T if transposed else of_b, of_a, of_a]
+    assert_same(jax.jit(gradients)(a, model.params), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("attributes", [{}, {"transA": 1}, {"transB": 1}])
