@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from onnx import TensorProto
 
+from onnx_jax.kernels.target import target
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, is_small, normalize_axis, per_channel, to_dtype, widened
@@ -39,6 +40,8 @@ def _unshifted_moments(
     """One pass fewer, and enough for a row of features, whose sum is short."""
     mean = pooled(x.mean(axes, keepdims=True))
     centered = x - mean
+    if target().derivatives:  # Or a gradient would keep `x` as well, to compute this again.
+        centered = lax.optimization_barrier(centered)
     return Moments(centered, mean, pooled(jnp.square(centered).mean(axes, keepdims=True)))
 
 
