@@ -30,6 +30,11 @@ def move_channels_last(editor: Editor, node: Node) -> bool:
     if not isinstance(output, TensorSpec) or output.ndim < 3 or node.subgraphs:
         return False
     rank, operator = output.ndim, node.operator
+    if tokens := _tokens_behind(editor, node):
+        shape = tuple(output.shape[axis] for axis in to_last(rank))
+        image = editor.add("Reshape", tokens, shape=shape, allowzero=1)
+        editor.add("Transpose", image, output=node.outputs[0], perm=to_first(rank))
+        return True
     arrived = [at for at, name in enumerate(node.inputs) if _was_moved(editor, name, rank)]
     if not arrived and not operator.channels_last:
         return False
@@ -63,6 +68,15 @@ def move_channels_last(editor: Editor, node: Node) -> bool:
     for name, last in renamed.items():
         editor.add("Transpose", last, output=name, perm=to_first(rank))
     return True
+
+
+def _tokens_behind(editor: Editor, node: Node) -> str | None:
+    """The (batch, tokens, channels) that the node lays out as an image, as a transformer does."""
+    if kind(node) != "Reshape" or not (source := editor.source(node.inputs[0], "Transpose")):
+        return None
+    before, after = (editor.spec(name).shape for name in (node.inputs[0], node.outputs[0]))
+    is_image = len(after) > 3 and after[:2] == before[:2]
+    return source.inputs[0] if is_image and source.attributes.get("perm") == to_first(3) else None
 
 
 def _was_moved(editor: Editor, name: str, rank: int) -> bool:

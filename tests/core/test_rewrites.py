@@ -239,6 +239,18 @@ def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
     assert_close(gradient(fast), gradient(plain))
 
 
+@pytest.mark.parametrize(("image", "transposes"), [([2, 6, 3, 4], 1), ([2, 3, 6, 4], 3)])
+def test_tokens_laid_out_as_an_image_are_already_channels_last(rewritten, image, transposes):
+    text = """g (float[2,12,6] x) => (y) {
+        turned = Transpose <perm = [0, 2, 1]> (x)
+        planes = Reshape(turned, image)
+        larger = Resize <mode = "linear"> (planes, , scales)
+        y = Conv(larger, w)
+    }"""
+    proto = parse(text, image=image, scales=np.float32([1, 1, 2, 2]), w=normal(5, image[1], 1, 1))
+    assert op_types(rewritten(proto, x=normal(2, 12, 6))).count("Transpose") == transposes
+
+
 @pytest.fixture
 def tiny_slices(monkeypatch):
     sizes = {"_IMAGE_BYTES": 1024, "_ROW_BYTES": 1024, "_SMALLEST_BYTES": 0, "_COST_OF_WEIGHT": 0}
