@@ -12,7 +12,7 @@ from onnx_jax.kernels import convolution, filter_gradients, pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
-from tests.helpers import assert_matches_onnx_runtime, node_model, normal, seeds
+from tests.helpers import assert_matches_onnx_runtime, node_model, normal, onnx_runtime, seeds
 
 # The data's shape, the filters' shape, stride, dilation, padding and groups.
 CASES = {
@@ -134,6 +134,16 @@ def test_a_nan_does_not_reach_back_through_a_causal_filter(signal_tiles, padding
     with tracing_for(TARGETS["cpu"]):
         actual = jax.jit(lambda *both: convolve(*both, window))(x, filters)
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(reference(x, filters, window, 1)))
+
+
+@pytest.mark.parametrize(("sizes", "kernel"), [((600,), (15,)), ((24, 24), (3, 3))])
+def test_thin_integer_layers_get_no_kernel_that_rounds(signal_tiles, sizes, kernel):
+    rng = np.random.default_rng(0)
+    x, w = (
+        rng.integers(200, 256, shape, np.uint8) for shape in ((1, 16, *sizes), (64, 16, *kernel))
+    )
+    proto, feeds = node_model("ConvInteger", [x, w], stored=[1], auto_pad="SAME_UPPER")
+    np.testing.assert_array_equal(onnx_jax.load(proto)(feeds), onnx_runtime(proto, feeds)[0])
 
 
 @pytest.fixture
