@@ -14,7 +14,12 @@ from onnx_jax.kernels.native_convolution import native, of_any_size, planar
 from onnx_jax.kernels.patches import by_multiply_adds, by_patches
 from onnx_jax.kernels.pieces import in_parts, in_strips
 from onnx_jax.kernels.planes import by_planes
-from onnx_jax.kernels.shifted import by_shifted_planes, by_tap_products, share_of_data
+from onnx_jax.kernels.shifted import (
+    by_shifted_columns,
+    by_shifted_planes,
+    by_tap_products,
+    share_of_data,
+)
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.toom_cook import TILE
 from onnx_jax.kernels.window import MOST_TAPS, Window
@@ -112,8 +117,9 @@ def _spelled_out(x: Array, filters: Array, window: Window, groups: int) -> Array
             size * filters.shape[-1],
         )
         return y.astype(x.dtype)
+    kernel = by_shifted_columns if _suits_columns(x, filters, window, groups) else by_patches
     return in_strips(
-        lambda x, window: by_patches(x, filters, window, groups), x, window, size * x.shape[-1]
+        lambda x, window: kernel(x, filters, window, groups), x, window, size * x.shape[-1]
     )
 
 
@@ -129,6 +135,13 @@ def _has_few_positions(x: Array, filters: Array, window: Window) -> bool:
 def _is_thin(filters: Array, window: Window) -> bool:
     inputs, outputs = filters.shape[-2:]
     return max(window.strides) == 1 and outputs < _VECTOR and 2 * outputs <= inputs
+
+
+def _suits_columns(x: Array, filters: Array, window: Window, groups: int) -> bool:
+    if x.ndim != 4 or x.dtype.itemsize < 4 or window.strides[1] > 1 or min(window.kernel) < 3:
+        return False
+    is_narrow = _FEW_CHANNELS < filters.shape[-1] // groups <= min(_VECTOR, filters.shape[-2])
+    return groups > 1 and is_narrow and x.shape[2] >= 4 * window.extents[1]
 
 
 def _suits_spelling_out(x: Array, filters: Array, window: Window, groups: int) -> bool:

@@ -6,6 +6,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+from onnx_jax.kernels.patches import patches_by_group
 from onnx_jax.kernels.products import einsum, matmul
 from onnx_jax.kernels.window import Window
 
@@ -21,6 +22,20 @@ def by_shifted_planes(x: Array, filters: Array, window: Window) -> Array:
         for planes, edges in zip(jnp.unstack(by_tap), window.edges().values())
     )
     return jnp.moveaxis(lax.optimization_barrier(reduce(lax.add, terms)), 0, -1)
+
+
+def by_shifted_columns(x: Array, filters: Array, window: Window, groups: int) -> Array:
+    """For narrow groups: patches of rows alone, and a group's outputs once for each column."""
+    (height, width), step = window.kernel, window.dilations[1]
+    rows, columns = window.output_sizes(x.shape[1:-1])
+    patches = patches_by_group(x, window._replace(kernel=(height, 1)), groups)
+    by_group = filters.reshape(*filters.shape[:-1], groups, -1).transpose(3, 0, 2, 1, 4)
+    products = einsum("gpk,gko->gpo", patches, by_group.reshape(groups, patches.shape[-1], -1))
+    by_column = lax.optimization_barrier(products).reshape(
+        groups, len(x), rows, -1, *by_group.shape[3:]
+    )
+    terms = (by_column[..., at * step : at * step + columns, at, :] for at in range(width))
+    return jnp.moveaxis(reduce(lax.add, terms), 0, 3).reshape(len(x), rows, columns, -1)
 
 
 def by_tap_products(x: Array, filters: Array, window: Window) -> Array:

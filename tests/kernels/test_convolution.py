@@ -31,6 +31,7 @@ CASES = {
     "grouped, strided and dilated": ((2, 9, 8, 6), (3, 2, 2, 9), 2, 2, (2, 1), 3),
     "grouped, one dimension": ((2, 11, 6), (4, 3, 4), 1, 1, (0, 2), 2),
     "grouped, pointwise": ((2, 5, 4, 6), (1, 1, 2, 9), 2, 1, (0, 0), 3),
+    "narrow groups": ((2, 9, 29, 27), (3, 4, 9, 24), 1, 2, (2, 1), 3),
     "wide groups": ((2, 7, 8, 96), (3, 3, 32, 15), 2, 1, (1, 1), 3),
     "wide groups by winograd": ((2, 13, 10, 96), (3, 3, 32, 120), 1, 1, (1, 1), 3),
     "depthwise, many rows": ((2, 14, 8, 3), (3, 2, 1, 3), 1, 2, (2, 1), 3),
@@ -200,7 +201,7 @@ def test_random_shapes(seed, tiny_strips):
         max(1, extent - sum(pads)) + pick(0, 1, 4, *(16, 23) * (rank < 3))
         for extent, pads in zip(window.extents, padding)
     ]
-    groups, inputs, outputs = pick(1, 1, 1, 2, 9), pick(1, 1, 2, 7, 32), pick(1, 2, 18, 32)
+    groups, inputs, outputs = pick(1, 1, 1, 2, 9), pick(1, 1, 2, 7, 32), pick(1, 2, 6, 18, 32)
     shapes = (pick(1, 2, 3), *sizes, groups * inputs), (*kernel, inputs, groups * outputs)
     check(*shapes, window._replace(padding=padding), groups, pick(*TARGETS))
 
