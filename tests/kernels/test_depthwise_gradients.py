@@ -76,10 +76,10 @@ def test_a_transposed_layer():
 
 
 def test_a_float16_filter_gradient_is_not_summed_in_float16():
-    ones, w = np.ones((2, CHANNELS, 19, 6), np.float16), W.astype(np.float16)
-    small = ones * np.float16(1 + 2**-10)
+    """Each sample's terms overflow it, and nearly cancel the other's."""
+    x, scales = np.full(X.shape, 300), np.float32([256, -255]).reshape(2, 1, 1, 1)
     actual, expected = (
-        jax.grad(lambda w, f=f: f(small.astype(w.dtype), w).sum())(w.astype(dtype))
+        jax.grad(lambda w, f=f: (f(x.astype(w.dtype), w) * scales).sum())(W.astype(dtype))
         for f, dtype in ((layer("Conv", np.float16), np.float16), (conv, np.float32))
     )
     assert_same(actual, expected.astype(np.float16), rtol=0, atol=0)
