@@ -15,10 +15,19 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from onnx_jax import limits
+from onnx_jax.kernels.target import Target, tracing_for
 
 Kernel = Callable[[Array, Array], Array]
 Kernels = tuple[Kernel, ...]
 """For each of the three arrays, the kernel that gives it from the other two, in their order."""
+
+LEFT, RIGHT, RESULT = range(3)
+
+
+def traced_once(traced_for: Target, *kernels: Kernel) -> Kernels:
+    """Nothing is derived from these kernels, and either operand may change between calls."""
+    plain = tracing_for(traced_for._replace(derivatives=False, prepared=False))
+    return tuple(jax.jit(plain(kernel), inline=True) for kernel in kernels)
 
 
 def bilinear(kernels: Kernels, wanted: int, a: Array, b: Array) -> Array:

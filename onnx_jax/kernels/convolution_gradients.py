@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from onnx_jax import limits
-from onnx_jax.kernels.bilinear import Kernels, bilinear
+from onnx_jax.kernels.bilinear import LEFT, RESULT, Kernels, bilinear, traced_once
+from onnx_jax.kernels.depthwise import is_depthwise
 from onnx_jax.kernels.filter_gradients import filter_gradient
-from onnx_jax.kernels.target import Target, target, tracing_for
+from onnx_jax.kernels.target import Target, target
 from onnx_jax.kernels.transposed_convolution import Convolve, convolve_transposed
 from onnx_jax.kernels.window import Window
-
-_DATA, _FILTERS, _RESULT = range(3)
 
 
 def with_own_gradients(
@@ -25,17 +24,16 @@ def with_own_gradients(
     if filters.shape[-2] == 1 and groups > 1:  # Each filter gets its own copy of its channel.
         x, groups = jnp.repeat(x, filters.shape[-1] // groups, -1), filters.shape[-1]
     kernels = _kernels(convolve, window, groups, x.shape[1:-1], target())
-    return bilinear(kernels, _RESULT, x, filters)
+    return bilinear(kernels, RESULT, x, filters)
 
 
 def transposed(convolve: Convolve, x: Array, filters: Array, window: Window, groups: int) -> Array:
     """A depthwise one is the data gradient of a convolution, and shares its kernels."""
     sizes = tuple(reach - sum(cut) for reach, cut in zip(_reach(x, window), window.padding))
-    is_depthwise = filters.shape[-2:] == (1, groups) and groups > 1
-    is_static = not any(map(jax.export.is_symbolic_dim, x.shape))
-    if not (target().derivatives and is_depthwise and is_static and min(x.size, *sizes) > 0):
+    has_values = not any(map(jax.export.is_symbolic_dim, x.shape)) and min(x.size, *sizes) > 0
+    if not (target().derivatives and is_depthwise(filters, groups) and has_values):
         return convolve_transposed(convolve, x, filters, window, groups)
-    return bilinear(_kernels(convolve, window, groups, sizes, target()), _DATA, filters, x)
+    return bilinear(_kernels(convolve, window, groups, sizes, target()), LEFT, filters, x)
 
 
 @lru_cache(limits.CACHED_STAGES)
@@ -60,8 +58,7 @@ def _kernels(
         # Or else XLA would do all of this again in the gradient of the activation that follows.
         return lax.optimization_barrier(convolve(x, filters, rest, groups))
 
-    plain = tracing_for(traced_for._replace(derivatives=False, prepared=False))
-    return tuple(jax.jit(plain(kernel), inline=True) for kernel in (of_data, of_filters, result))
+    return traced_once(traced_for, of_data, of_filters, result)
 
 
 def _reach(y: Array, window: Window) -> list[int]:

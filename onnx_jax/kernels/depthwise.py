@@ -15,6 +15,11 @@ _WIDEST_ROW = 256
 """Positions in a row. The filters are repeated for each, which only many rows make up for."""
 
 
+def is_depthwise(filters: Array, groups: int) -> bool:
+    """Whether each channel has one filter of its own."""
+    return filters.shape[-2:] == (1, groups) and groups > 1
+
+
 def depthwise(x: Array, filters: Array, window: Window) -> Array:
     wide = jnp.promote_types(x.dtype, jnp.float32)
     if (multiplier := filters.shape[-1] // x.shape[-1]) > 1:

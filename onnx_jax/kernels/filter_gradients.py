@@ -80,9 +80,8 @@ def _by_pieces(x: Array, y: Array, window: Window, groups: int) -> Array:
         seen = piece(padded, sample, row * stride, (height - 1) * stride + window.extents[0])
         left = patches_by_group(seen, coarse, groups)
         right = patches_by_group(piece(y, sample, row, height), fine, groups)
-        return total + summed_over_rows(*lax.optimization_barrier((left, right))).reshape(
-            total.shape
-        ), None
+        product = summed_over_rows(*lax.optimization_barrier((left, right)))
+        return total + product.reshape(total.shape), None
 
     starts = itertools.product(range(0, len(y), count), range(0, y.shape[1], height))
     inputs, outputs = x.shape[-1] // groups, y.shape[-1] // groups

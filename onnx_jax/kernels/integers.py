@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.kernels import convolution
+from onnx_jax.kernels.depthwise import is_depthwise
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
@@ -50,7 +51,7 @@ def convolve(
     """
     (x, x_zero), (filters, filters_zero) = _signed(x, x_zero), _signed(filters, filters_zero)
     terms, (inputs, outputs) = math.prod(filters.shape[:-1]), filters.shape[-2:]
-    is_thin = inputs <= _FEW_CHANNELS and not _is_depthwise(filters, groups)
+    is_thin = inputs <= _FEW_CHANNELS and not is_depthwise(filters, groups)
     if target().platform == "cpu" and is_thin and terms <= _EXACT_TERMS:
         centred = (_centred(x, x_zero), _centred(filters, filters_zero))
         return convolution.convolve(*centred, window, groups).astype(jnp.int32)
@@ -58,7 +59,7 @@ def convolve(
     edges = [(0, 0, 0), *((low, high, 0) for low, high in window.padding), (0, 0, 0)]
     x = lax.pad(x, x_zero.astype(jnp.int8), edges) if any(map(any, edges)) else x
     window = window.unpadded
-    if _is_depthwise(filters, groups):
+    if is_depthwise(filters, groups):
         filters, filters_zero = filters.astype(jnp.int32) - filters_zero, np.zeros((), np.int32)
         y = _depthwise(x, filters, window)
     else:
@@ -69,10 +70,6 @@ def convolve(
         sums = _convolve(x, jnp.ones((*filters.shape[:-1], groups), jnp.int8), window, groups)
         y = y - filters_zero * (jnp.repeat(sums, outputs // groups, -1) - x_zero * terms)
     return y
-
-
-def _is_depthwise(filters: Array, groups: int) -> bool:
-    return filters.shape[-2:] == (1, groups) and groups > 1
 
 
 def _depthwise(x: Array, filters: Array, window: Window) -> Array:

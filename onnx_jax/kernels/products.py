@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from onnx_jax.kernels.bilinear import Kernels, bilinear
-from onnx_jax.kernels.target import Target, target, tracing_for
+from onnx_jax.kernels.bilinear import LEFT, RESULT, Kernels, bilinear, traced_once
+from onnx_jax.kernels.target import Target, target
 
 UNPREPARED = "onnx_jax.unprepared"
 ALIGNMENT = 8
@@ -126,15 +126,13 @@ def _has_own_gradients(a: Array, b: Array) -> bool:
 def _with_own_gradients(a: Array, b: Array, transposed: bool) -> Array:
     """The gradient of `b` transposes rows, which is only fast on a finished plain matrix."""
     rows, kernels = lax.optimization_barrier(lax.collapse(a, 0, -1)), _kernels(target())
-    y = bilinear(kernels, 0, b, rows) if transposed else bilinear(kernels, 2, rows, b)
+    y = bilinear(kernels, LEFT, b, rows) if transposed else bilinear(kernels, RESULT, rows, b)
     return lax.optimization_barrier(y).reshape(*a.shape[:-1], y.shape[-1])
 
 
 @cache
 def _kernels(traced_for: Target) -> Kernels:
-    plain = tracing_for(traced_for._replace(derivatives=False, prepared=False))
-    kernels = (lambda b, y: matmul_transposed(y, b)), summed_over_rows, matmul
-    return tuple(jax.jit(plain(kernel), inline=True) for kernel in kernels)
+    return traced_once(traced_for, lambda b, y: matmul_transposed(y, b), summed_over_rows, matmul)
 
 
 def summed_over_rows(a: Array, b: Array) -> Array:

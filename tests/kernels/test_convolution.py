@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 import onnx_jax
-from onnx_jax.kernels import convolution, filter_gradients, pieces
+from onnx_jax.kernels import convolution, convolution_gradients, filter_gradients, pieces
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
@@ -153,6 +153,9 @@ def tiny_strips(monkeypatch):
         monkeypatch.setattr(pieces, name, value)
     for name, value in {"_PIECE_SIZE": 2**12, "_FEWEST_POSITIONS": 2}.items():
         monkeypatch.setattr(filter_gradients, name, value)
+    convolution_gradients._kernels.cache_clear()  # Its traces have the sizes built in.
+    yield
+    convolution_gradients._kernels.cache_clear()
 
 
 @pytest.mark.parametrize(
