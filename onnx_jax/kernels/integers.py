@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from onnx_jax.kernels import convolution
 from onnx_jax.kernels.depthwise import is_depthwise
+from onnx_jax.kernels.patches import patches_by_group
 from onnx_jax.kernels.target import target
 from onnx_jax.kernels.window import Window
 
@@ -81,8 +82,16 @@ def _depthwise(x: Array, filters: Array, window: Window) -> Array:
 def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
     """XLA has no int32 convolution on GPU and few fast ones on CPU, so most are one product."""
     terms, (inputs, outputs) = math.prod(filters.shape[:-1]), filters.shape[-2:]
+    shape = (x.shape[0], *window.output_sizes(x.shape[1:-1]), outputs)
+    positions = math.prod(shape[:-1])
     is_planar = len(window.kernel) == 2 and terms > inputs and groups == 1
-    if target().platform == "cpu" and is_planar and min(inputs, outputs) > _FEW_CHANNELS:
+    has_many = jax.export.is_symbolic_dim(positions) or positions > outputs
+    if (
+        target().platform == "cpu"
+        and is_planar
+        and has_many
+        and min(inputs, outputs) > _FEW_CHANNELS
+    ):
         return lax.conv_general_dilated(
             x,
             filters,
@@ -92,14 +101,13 @@ def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
             dimension_numbers=("NHWC", "HWIO", "NHWC"),
             preferred_element_type=jnp.int32,
         )
-    shape = (x.shape[0], *window.output_sizes(x.shape[1:-1]), outputs)
     if 0 in shape:
         return jnp.zeros(shape, jnp.int32)
-    patches = jnp.concatenate([seen.reshape(-1, groups, inputs) for _, seen in window.taps(x)], -1)
+    patches = patches_by_group(x, window, groups)
     if groups == 1:
-        return _dot(patches[:, 0], filters.reshape(terms, outputs)).reshape(shape)
+        return _dot(patches[0], filters.reshape(terms, outputs)).reshape(shape)
     by_group = filters.reshape(terms, groups, outputs // groups).swapaxes(0, 1)
-    return _dot(patches.swapaxes(0, 1), by_group).swapaxes(0, 1).reshape(shape)
+    return _dot(patches, by_group).swapaxes(0, 1).reshape(shape)
 
 
 def _signed(x: Array, zero: Zero) -> tuple[Array, Zero]:
