@@ -49,7 +49,7 @@ def _by_taps(x: Array, y: Array, window: Window, groups: int) -> Array:
     def of_tap(start: Array) -> Array:
         def of_strip(row: int) -> Array:
             first, *rest = start
-            corner = (np.int32(0), first + row * window.strides[0], *rest, np.int32(0))
+            corner: Any = (np.int32(0), first + row * window.strides[0], *rest, np.int32(0))
             seen = lax.dynamic_slice(padded, corner, spans, allow_negative_indices=False)
             return lax.slice(seen, (0,) * y.ndim, spans, strides) * y[:, row : row + height]
 
