@@ -34,7 +34,7 @@ class Model:
     def __init__(self, blueprint: Blueprint, weights: Params) -> None:
         self._blueprint = blueprint
         self._leaves = Leaves(blueprint.weights, weights)
-        self._shortcuts = Shortcuts()
+        self._shortcuts = Shortcuts(blueprint, self._leaves)
 
     @property
     def inputs(self) -> tuple[ValueInfo, ...]:
@@ -59,7 +59,7 @@ class Model:
     def __call__(self, /, *inputs: Any, rng: jax.Array | None = None, **named: Any) -> Any:
         """Inference, on inputs given by position, by name or as one mapping."""
         if rng is None:
-            return self._packed(self._shortcuts.call(self._blueprint, self._weights, inputs, named))
+            return self._packed(self._shortcuts.call(inputs, named))
         return self._packed(self._blueprint.run(self._weights, inputs, named, rng))
 
     def apply(

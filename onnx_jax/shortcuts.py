@@ -11,6 +11,7 @@ from onnx_jax import limits
 from onnx_jax.blueprint import Blueprint
 from onnx_jax.boundary import GIVEN
 from onnx_jax.inputs import by_name
+from onnx_jax.leaves import Leaves
 from onnx_jax.ops import faults
 from onnx_jax.tracing.compiler import is_outermost
 from onnx_jax.tracing.program import Program
@@ -22,20 +23,21 @@ Settings = tuple[int, ...] | None
 
 
 class Shortcuts:
-    def __init__(self) -> None:
+    def __init__(self, blueprint: Blueprint, leaves: Leaves) -> None:
+        self._blueprint, self._leaves = blueprint, leaves
         self._settings: dict[Hashable, Settings] = {}
         self._by_setting: dict[Hashable, Shortcut] = {}
         self._seen: set[Hashable] = set()
 
-    def call(
-        self, blueprint: Blueprint, weights: Weights, inputs: tuple[Any, ...], named: dict[str, Any]
-    ) -> list[Any]:
+    def call(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         keywords, values = _spread(inputs, named)
-        signature = _signature(keywords, values)
-        settings = self._settings.get(signature, ())
-        key = _key(signature, settings, values)
-        if run := self._by_setting.get(key):
+        key = signature = _signature(keywords, values)
+        if not (run := self._by_setting.get(key)):
+            settings = self._settings.get(signature, ())
+            run = self._by_setting.get(key := _key(signature, settings, values))
+        if run:
             return run(*values)
+        blueprint, weights = self._blueprint, self._leaves.weights
         results = blueprint.run(weights, inputs, named, None)
         if signature and weights.preparable and settings is not None:
             if len(self._seen) + len(self._by_setting) >= 2 * limits.CACHED_STAGES:
@@ -61,7 +63,9 @@ class Shortcuts:
         as_given = len(values) == len(names) and all(map(is_, map(values.get, names), arguments))
         if program and is_whole and as_given and program.outputs == outputs and not program.waits:
             settings = tuple(map(names.index, needed))
-            run = _shortcut(program, weights, [names.index(name) for name in program.inputs])
+            run = _shortcut(
+                program, weights, [names.index(name) for name in program.inputs], len(names)
+            )
             self._by_setting[_key(signature, settings, arguments)] = run
             self._settings[signature] = settings
         else:
@@ -90,11 +94,13 @@ def _key(signature: Hashable, settings: Settings, values: tuple[Any, ...]) -> Ha
     return (signature, *(values[at].tobytes() for at in settings)) if settings else signature
 
 
-def _shortcut(program: Program, weights: Weights, order: list[int]) -> Shortcut:
+def _shortcut(program: Program, weights: Weights, order: list[int], count: int) -> Shortcut:
     forward = program.forward(weights)
 
-    def run(*values: Any) -> list[Any]:
+    def reordered(*values: Any) -> list[Any]:
         return forward(*[values[at] for at in order])
+
+    run = forward if order == list(range(count)) else reordered
 
     def run_with_care(*values: Any) -> list[Any]:
         with jax.enable_x64(True):

@@ -1,10 +1,9 @@
 """The XLA options that make a model faster than XLA's defaults do."""
 
-import functools
 from typing import Any
 
 import jax
-from jax.extend.core import get_opaque_trace_state
+from jax.extend.core import find_top_trace
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "cpu": {"xla_cpu_prefer_vector_width": 512},
@@ -19,6 +18,9 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
 }
 
+with jax.core.eval_context():
+    _OUTSIDE = find_top_trace(())
+
 
 def compiler_options(platform: str | None = None) -> dict[str, Any]:
     """The options with which `model(x)` is compiled, by default on JAX's default platform.
@@ -31,10 +33,4 @@ def compiler_options(platform: str | None = None) -> dict[str, Any]:
 
 def is_outermost() -> bool:
     """Whether no JAX transformation is running."""
-    return get_opaque_trace_state() == _outside()
-
-
-@functools.cache
-def _outside() -> Any:
-    with jax.core.eval_context():
-        return get_opaque_trace_state()
+    return find_top_trace(()) is _OUTSIDE
