@@ -1,10 +1,10 @@
-"""Takes what is the same in every iteration out of a loop's body.
+"""Takes what is the same each time out of a loop's body, or out of a branch.
 
 `prepare` then finds what a kernel makes of its weights. And the gradient of a loop in jax 0.12
 would otherwise keep a copy of each such value for every iteration.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,15 +18,18 @@ _GROWTH = 4
 """How much larger than its operands a value may be, to be kept. Winograd's filters need 4."""
 
 
-def hoisted(body: Callable[..., Any]) -> Callable[..., Any]:
-    """`body`, with what it computes from closed-over values alone done here, outside the loop."""
+def hoisted(body: Callable[..., Any], only: Sequence[Any] | None = None) -> Callable[..., Any]:
+    """`body`, with what it computes from closed-over values alone done here, outside the loop.
+
+    Of the traced values that it closes over, `only` may list the ones that count.
+    """
     with take_current_trace() as outside:
         pass
 
     def varying_part(*arguments: Any) -> Any:
         closed, results = jax.make_jaxpr(body, return_shape=True)(*arguments)
         trace, leaves = Cuttable(closed), jax.tree.leaves(arguments)
-        fixed = _fixed(trace)
+        fixed = _fixed(trace, only)
         with set_current_trace(outside):
             ready = trace.function([], fixed)()
         inputs = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(leaves) :]
@@ -36,9 +39,13 @@ def hoisted(body: Callable[..., Any]) -> Callable[..., Any]:
     return varying_part
 
 
-def _fixed(trace: Cuttable) -> list[Var]:
+def _fixed(trace: Cuttable, only: Sequence[Any] | None) -> list[Var]:
     """The values that the rest of the body reads, of those that no argument changes."""
-    fixed = dict.fromkeys(trace.constants)
+    fixed = {
+        var: None
+        for var, x in trace.constants.items()
+        if only is None or not isinstance(x, jax.core.Tracer) or any(x is each for each in only)
+    }
     for equation in trace.jaxpr.eqns:
         operands = variables(equation.invars)
         if all(var in fixed for var in operands) and is_worth_keeping(equation):

@@ -16,7 +16,14 @@ from onnx_jax.ops.forward_only import forward_only
 from onnx_jax.ops.loop_analysis import count_iterations, hands_through, only_appends
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.scope import scope
-from onnx_jax.ops.subgraph import Subgraph, checked, iteration, same_types, stacked
+from onnx_jax.ops.subgraph import (
+    Subgraph,
+    checked,
+    iteration,
+    same_types,
+    stacked,
+    with_prepared_weights,
+)
 from onnx_jax.ops.values import NeedsHost, NeedsValue, Tensor, as_jax, concrete, is_known, static
 
 _LONGEST_MASKED_SCAN = 2**16
@@ -122,11 +129,12 @@ class _Loop:
         return (going.reshape(()), same_types(carried, after), faults.first(report, new)), row
 
     def scan(self, length: Any, *, masked: bool) -> tuple[Any, ...]:
-        def advance_if_going(counter: Any, state: Any) -> tuple[Any, list[Any]]:
-            return lax.cond(state[0], self.advance, lambda _, state: (state, []), counter, state)
+        if_going = with_prepared_weights(self.advance)
 
-        # Either keeps a gradient from copying weights for every iteration. What is hoisted from
-        # a body that never runs could put NaN into it.
+        def advance_if_going(counter: Any, state: Any) -> tuple[Any, list[Any]]:
+            return lax.cond(state[0], if_going, lambda _, state: (state, []), counter, state)
+
+        # Either keeps a gradient from copying weights for every iteration.
         advance = jax.checkpoint(advance_if_going) if masked else hoisted(self.advance)
 
         def step(counted: Any, _: Any) -> tuple[Any, Any]:

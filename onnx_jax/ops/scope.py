@@ -20,6 +20,7 @@ class Scope(NamedTuple):
     iterations: tuple[Any, ...] = ()  # The counters of the enclosing loops.
     differentiating: bool = False  # Under a plain `grad`, which hides no data.
     padded: bool = False  # Sizes are symbols, and a fault hands the call to an exact program.
+    prepared: tuple[Array, ...] = ()  # Weights around a subgraph, if no gradient will reach them.
 
 
 _scope: ContextVar[Scope] = ContextVar("scope")

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_jax.errors import Error
 from onnx_jax.graph import Graph
+from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.ops import faults
 from onnx_jax.ops.scope import scope, within
 from onnx_jax.ops.values import NeedsHost, Tensor, as_jax, namespace
@@ -50,6 +51,14 @@ def checked(body: Callable[..., Any], *inputs: Any) -> tuple[Any, Tensor]:
     """Calls a body inside `lax` control flow, and adds its report of faults to its result."""
     with faults.collecting(nested=True) as found:
         return jax.tree.map(as_jax, body(*inputs)), found.report()
+
+
+def with_prepared_weights(body: Callable[..., Any]) -> Callable[..., Any]:
+    """For a body that may never run. What it makes of weights is made here, for `prepare` to find.
+
+    Hoisting any other value could put NaN into a gradient.
+    """
+    return hoisted(body, only=scope().prepared) if scope().prepared else body
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """Traces a static graph, and the subgraphs that its control flow calls."""
 
 from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from onnx_jax.calls import call
-from onnx_jax.graph import Graph
+from onnx_jax.graph import Graph, Node
 from onnx_jax.kernels.target import target
+from onnx_jax.ops.scope import scope, within
 from onnx_jax.ops.values import NeedsHost, NeedsValue, is_known
 from onnx_jax.rewrites import rewrite
 from onnx_jax.specs import Known, StaticGraph, spec_of
@@ -34,7 +36,8 @@ class Interpreter:
         for node in graph.nodes:
             if self._optimize and target().derivatives:
                 node = with_fewer_residuals(node, graph)
-            results = call(node, values, self._run_subgraph)
+            with _offering_weights(node, graph, values):
+                results = call(node, values, self._run_subgraph)
             values.update({name: x for name, x in results.items() if name not in graph.known})
         return values
 
@@ -52,3 +55,13 @@ class Interpreter:
             raise NeedsHost
         values = self.run(cut.graph, values)
         return [values[name] for name in graph.outputs]
+
+
+def _offering_weights(
+    node: Node, graph: StaticGraph, values: Mapping[str, Any]
+) -> AbstractContextManager[None]:
+    """Only on CPU do weights that are differentiated have a program of their own."""
+    if not (node.subgraphs and target().platform == "cpu" and target().prepared):
+        return nullcontext()
+    fixed = (values[name] for name in node.reads if name in graph.fixed and name not in graph.known)
+    return within(prepared=(*scope().prepared, *fixed))

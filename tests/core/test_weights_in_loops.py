@@ -1,4 +1,4 @@
-"""What kernels make of weights is not kept for every iteration of a loop."""
+"""What kernels make of weights is neither made nor kept for every iteration of a loop."""
 
 import jax
 import numpy as np
@@ -97,6 +97,41 @@ def test_a_body_that_never_runs_puts_no_nan_in_the_gradient():
             root = Sqrt(x) next = Add(h, root) go = Greater(next, zero) }}> }}"""
     model = onnx_jax.load(parse(text, n=3, zero=np.float32(0)))
     assert jax.jit(jax.grad(model))(np.float32(0)) == 1
+
+
+def branching(then, result):
+    return f"""top = ReduceMax <keepdims = 0> (h) is_small = Less(top, two)
+        {result} = If(is_small) <then_branch = t () => (float[1,256] r) {{ {then} }},
+                                 else_branch = e () => (float[1,256] r) {{ r = Neg(h) }}>"""
+
+
+BRANCH = STEP.replace("next", "r")
+MAY_NOT_RUN = {
+    "branch": f"h = Identity(x) {branching(BRANCH, 'y')}",
+    "branch in a loop": LOOPS["counted"].replace(STEP, branching(BRANCH, "next")),
+    "loop that may stop": LOOPS["may stop"],
+}
+
+
+@pytest.mark.parametrize("name", MAY_NOT_RUN)
+def test_weights_are_prepared_for_a_body_that_may_not_run(name):
+    proto, feeds = looping(MAY_NOT_RUN[name])
+    model = onnx_jax.load(proto)
+    for x in (feeds["x"], feeds["x"] + 3):
+        assert_same(model(x), onnx_runtime(proto, {"x": x})[0], 1e-3, 1e-4)
+    transposed = f"f32[{SIZE},{SIZE}] = transpose"
+    assert transposed in str(jax.make_jaxpr(model.apply)(model.params, feeds))
+    assert transposed not in str(jax.make_jaxpr(model)(feeds))
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_an_untaken_branch_puts_no_nan_in_the_gradient_of_a_weight(platform, monkeypatch):
+    monkeypatch.setattr(Weights, "platform", platform)
+    then = "a = Sqrt(w) b = Sqrt(h) r = MatMul(b, a)"
+    proto, feeds = looping(f"h = Identity(x) {branching(then, 'y')}")
+    model, x = onnx_jax.load(proto), feeds["x"] * 999  # Both roots have negative arguments.
+    assert_same(jax.grad(lambda x: model(x).sum())(x), -np.ones_like(x))
+    assert not jax.grad(lambda params: model.apply(params, x).sum())(model.params)["w"].any()
 
 
 def test_an_effect_in_a_body_happens_in_every_iteration():
