@@ -1,5 +1,6 @@
 """Models of a row of numbers: tree ensembles from scikit-learn, and a small perceptron."""
 
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -70,17 +71,18 @@ def boosted_trees(path: Path) -> None:
     convert(trees.fit(*training_set(10_000)), path)
 
 
-def deep_forest(path: Path) -> None:
-    """A hundred trees grown until their leaves are pure."""
+def random_forest(path: Path, depth: int | None = None) -> None:
+    """A hundred trees for three classes. With no `depth`, they grow until their leaves are pure."""
     from sklearn.ensemble import RandomForestClassifier
 
     x, y = training_set(10_000)
-    forest = RandomForestClassifier(n_estimators=100, random_state=0)
+    forest = RandomForestClassifier(n_estimators=100, max_depth=depth, random_state=0)
     convert(forest.fit(x, np.digitize(y, [-2, 2])), path, zipmap=False)
 
 
 ENTRIES = [
     Entry("mlp", mlp, rows),
     Entry("trees", boosted_trees, rows, usual_batch=10_000),
-    Entry("deep_forest", deep_forest, rows, usual_batch=10_000),
+    Entry("forest", partial(random_forest, depth=6), rows, usual_batch=10_000),
+    Entry("deep_forest", random_forest, rows, usual_batch=10_000),
 ]

@@ -5,7 +5,7 @@ the first levels in full, as nested selects that vectorise, and gathers its way 
 With few rows, or on an accelerator, trees descend from their roots.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ NEUTRAL = {"add": 0.0, "min": np.inf, "max": -np.inf}
 
 _CROWN_DEPTH = 6
 """Each further level doubles the selects, and then costs more than a round of gathers."""
-_MANY_ROWS = 32
+_MANY_ROWS, _FEW_TREES = 32, 12
 _AT_ONCE, _SELECTED_AT_ONCE, _GATHERED_AT_ONCE = 2**26, 2**18, 2**12
 """Leaf values in a step. Selects need many before XLA uses every core; gathers need the cache."""
 
@@ -90,12 +90,13 @@ def _by_groups(
         if selects_values:
             values = found[..., None]
         else:
-            leaves = _descend(found, steps.max(), forest.children, data, tables)
+            # XLA would unroll a loop of one step or none, and repeat the selects for each target.
+            most = lax.optimization_barrier(steps.max())
+            leaves = _descend(found, most, forest.children, data, tables)
             values = _take(forest.values, leaves)
         values = jnp.where(is_new[:, None, None], values, NEUTRAL[reduction])
         if width == forest.targets:
-            values = getattr(values, "sum" if reduction == "add" else reduction)(0)
-            return getattr(lax, reduction)(totals, values.T), None
+            return getattr(lax, reduction)(totals, _over_trees(values, reduction).T), None
         return getattr(totals.at[first_targets], reduction)(values[..., 0]), None
 
     crowns = _Tables(*(table[tests] for table in tables))
@@ -104,6 +105,14 @@ def _by_groups(
     by_group = jax.tree.map(lambda table: table[members], by_tree)
     is_new = np.diff(members, prepend=-1) > 0
     return lax.scan(add_group, totals, (by_group, is_new))[0]
+
+
+def _over_trees(values: Array, reduction: Reduction) -> Array:
+    """XLA's reduction is slow over few trees. Spelled out, it joins the loop that gathers."""
+    trees, _, width = values.shape
+    if width > 1 and trees <= _FEW_TREES:
+        return reduce(getattr(lax, reduction), values)
+    return getattr(values, "sum" if reduction == "add" else reduction)(0)
 
 
 def _select(data: Array, crown: _Tables, ends: Array, at: int = 0) -> Array:

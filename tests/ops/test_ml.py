@@ -193,6 +193,19 @@ def test_trees_that_do_not_fill_their_last_step(tests, rows, single_target, aggr
     assert_same(function(x, n_targets=3, aggregate_function=aggregate, **tables), expected)
 
 
+@pytest.mark.parametrize("depth", [6, 7])
+def test_a_forest_finds_its_leaves_once_for_all_targets(depth):
+    """The loop that descends must outlive compiling, or XLA fuses the selects into the gather."""
+    leaves = [*range(1, 2 * depth, 2), 2 * depth]
+    votes = {"treeids": [7, 7], "ids": [0, 1], "weights": [1.0, 2.0]}
+    votes = {f"target_{name}": pair * len(leaves) for name, pair in votes.items()}
+    proto = chain(depth, n_targets=2, target_nodeids=np.repeat(leaves, 2), **votes)
+    x = normal(99, 1)
+    compiled = jax.jit(onnx_jax.load(proto)).lower(x).compile()
+    assert " while(" in compiled.as_text()
+    assert_same(compiled(x), np.tile(np.float32([1, 2]), (99, 1)))
+
+
 def chain(depth, **changes):
     """A regressor that counts the whole numbers below its input, with one test for each."""
     ids = np.arange(2 * depth + 1)
