@@ -37,20 +37,19 @@ class Shortcuts:
             run = self._by_setting.get(key := _key(signature, settings, values))
         if run:
             return run(*values)
-        blueprint, weights = self._blueprint, self._leaves.weights
-        results = blueprint.run(weights, inputs, named, None)
+        weights = self._leaves.weights
+        results = self._blueprint.run(weights, inputs, named, None)
         if signature and weights.preparable and settings is not None:
             if len(self._seen) + len(self._by_setting) >= 2 * limits.CACHED_STAGES:
                 self._settings, self._by_setting, self._seen = {}, {}, set()
             if key in self._seen:  # Not before, since the runner has to see that a call repeats.
-                self._learn(signature, blueprint, weights, by_name(blueprint.inputs, inputs, named))
+                self._learn(signature, by_name(self._blueprint.inputs, inputs, named))
             self._seen.add(key)
         return results
 
-    def _learn(
-        self, signature: Hashable, blueprint: Blueprint, weights: Weights, given: dict[str, Any]
-    ) -> None:
+    def _learn(self, signature: Hashable, given: dict[str, Any]) -> None:
         """A call has a shortcut if it is one program, on its arguments just as they came."""
+        blueprint, weights = self._blueprint, self._leaves.weights
         plan, values = blueprint.begin(weights, (given,), {})
         names, arguments = [name + GIVEN for name in given], tuple(given.values())
         outputs, needed = plan.graph.outputs, [need.name for need in plan.needs]
@@ -63,9 +62,7 @@ class Shortcuts:
         as_given = len(values) == len(names) and all(map(is_, map(values.get, names), arguments))
         if program and is_whole and as_given and program.outputs == outputs and not program.waits:
             settings = tuple(map(names.index, needed))
-            run = _shortcut(
-                program, weights, [names.index(name) for name in program.inputs], len(names)
-            )
+            run = _shortcut(program, weights, names)
             self._by_setting[_key(signature, settings, arguments)] = run
             self._settings[signature] = settings
         else:
@@ -94,13 +91,13 @@ def _key(signature: Hashable, settings: Settings, values: tuple[Any, ...]) -> Ha
     return (signature, *(values[at].tobytes() for at in settings)) if settings else signature
 
 
-def _shortcut(program: Program, weights: Weights, order: list[int], count: int) -> Shortcut:
-    forward = program.forward(weights)
+def _shortcut(program: Program, weights: Weights, names: list[str]) -> Shortcut:
+    forward, order = program.forward(weights), [names.index(name) for name in program.inputs]
 
     def reordered(*values: Any) -> list[Any]:
         return forward(*[values[at] for at in order])
 
-    run = forward if order == list(range(count)) else reordered
+    run = forward if names == program.inputs else reordered
 
     def run_with_care(*values: Any) -> list[Any]:
         with jax.enable_x64(True):

@@ -21,7 +21,7 @@ Kernel = Callable[[Array, Array], Array]
 Kernels = tuple[Kernel, ...]
 """For each of the three arrays, the kernel that gives it from the other two, in their order."""
 
-LEFT, RIGHT, RESULT = range(3)
+LEFT, RESULT = 0, 2  # The right operand lies between them.
 
 
 def traced_once(traced_for: Target, *kernels: Kernel) -> Kernels:

@@ -85,13 +85,9 @@ def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
     shape = (x.shape[0], *window.output_sizes(x.shape[1:-1]), outputs)
     positions = math.prod(shape[:-1])
     is_planar = len(window.kernel) == 2 and terms > inputs and groups == 1
-    has_many = jax.export.is_symbolic_dim(positions) or positions > outputs
-    if (
-        target().platform == "cpu"
-        and is_planar
-        and has_many
-        and min(inputs, outputs) > _FEW_CHANNELS
-    ):
+    has_many_rows = jax.export.is_symbolic_dim(positions) or positions > outputs
+    is_large = has_many_rows and min(inputs, outputs) > _FEW_CHANNELS
+    if target().platform == "cpu" and is_planar and is_large:
         return lax.conv_general_dilated(
             x,
             filters,

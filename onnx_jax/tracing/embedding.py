@@ -1,4 +1,4 @@
-"""Small weights as part of a program, since each argument costs time in every call."""
+"""Small weights as part of a GPU program, where each argument costs microseconds on every call."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,9 +11,6 @@ from jax.interpreters import mlir
 
 _MOST_BYTES = 2**24
 """Each compiled program holds a copy of its own, so only the smallest weights are embedded."""
-
-_MOST_BYTES_ON_CPU, _FEWEST_ON_CPU = 2**22, 6
-"""There an argument takes under a microsecond, which only a tiny model of several weights feels."""
 
 
 class _Lent:
@@ -30,13 +27,8 @@ _constant.def_abstract_eval(lambda lent: lent.aval)
 mlir.register_lowering(_constant, lambda ctx, lent: [mlir.ir_constant(lent.array())])
 
 
-def suits_embedding(stored: Sequence[jax.Array], platform: str) -> bool:
-    is_tiny = sum(array.nbytes for array in stored) <= _MOST_BYTES_ON_CPU
-    return platform == "gpu" or (platform == "cpu" and is_tiny and len(stored) >= _FEWEST_ON_CPU)
-
-
 def embed_smallest(
-    function: Callable[..., Any], stored: Sequence[jax.Array], platform: str
+    function: Callable[..., Any], stored: Sequence[jax.Array]
 ) -> tuple[Callable[..., Any], list[jax.Array]]:
     """`function` with the smallest of its leading arguments built in, and the ones that remain."""
     held, total = {}, 0
@@ -50,8 +42,6 @@ def embed_smallest(
     def onnx_model(*arguments: Any) -> Any:
         given = iter(arguments)
         built_in = {at: _constant.bind(lent=_Lent(array)) for at, array in held.items()}
-        if platform == "cpu":  # XLA would do arithmetic on constants in another order.
-            built_in = jax.lax.optimization_barrier(built_in)
         weights = [built_in[at] if at in built_in else next(given) for at in range(count)]
         return function(*weights, *given)
 

@@ -22,7 +22,7 @@ from onnx_jax.tracing.budget import Budget
 from onnx_jax.tracing.compiler import compiler_options, is_outermost
 from onnx_jax.tracing.doubles import call_in_x64, holds_doubles
 from onnx_jax.tracing.early_reports import early_check, with_early_report
-from onnx_jax.tracing.embedding import embed_smallest, suits_embedding
+from onnx_jax.tracing.embedding import embed_smallest
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import in_shard_map, no_mesh, on_any_mesh
 from onnx_jax.tracing.split import Recipes, Trace
@@ -86,7 +86,7 @@ class Program:
         self._recipes = recipes
         self._options = compiler_options(target().platform)
         self._rederives = rederiving.IS_NEEDED and twin is None
-        self._platform, self._may_embed = target().platform, True
+        self._may_embed = target().platform == "gpu"
         self._compiled: dict[Hashable, Callable[..., list[Any]]] = {}
         variables = trace.jaxpr.invars[len(trace.jaxpr.invars) - len(closed.in_avals) :]
         self._stored: dict[Var, str] = dict(zip(variables, stored))
@@ -158,11 +158,10 @@ class Program:
             return partial(self._compile(prepared=False, outermost=True), *self._leading(weights))
         if (forward := weights.forwards.get(self)) is None:
             prepared = self.prepared(weights)
-            if self._may_embed and suits_embedding(prepared, self._platform):
+            if self._may_embed:
                 # Only the first weights: later ones come from training, and mustn't each compile.
                 self._may_embed = False
-                whole = self._function(self._preparable)
-                function, prepared = embed_smallest(whole, prepared, self._platform)
+                function, prepared = embed_smallest(self._function(self._preparable), prepared)
                 compiled: Callable[..., Any] = jax.jit(function, compiler_options=self._options)
             else:
                 compiled = self._compile(prepared=True, outermost=True)

@@ -1,13 +1,10 @@
 """A repeated call takes a shortcut, and must give what the first call gave."""
 
-from unittest.mock import Mock
-
 import numpy as np
 import pytest
 
 import onnx_jax
-from onnx_jax.tracing import program
-from tests.helpers import assert_same, normal, onnx_runtime, parse
+from tests.helpers import assert_same, normal, parse
 
 X, Y = normal(2), normal(2, seed=1)
 
@@ -54,18 +51,3 @@ def test_an_overridden_initializer_does_not_stick():
 def test_an_unread_input_is_left_out():
     model = onnx_jax.load(parse("g (float[2] a, float[2] b) => (y) { y = Neg(a) }"))
     assert_same([model(X, Y) for _ in range(3)], [-X] * 3)
-
-
-def test_a_tiny_model_with_its_weights_built_in_rounds_as_the_file_says(monkeypatch):
-    embed = Mock(wraps=program.embed_smallest)
-    monkeypatch.setattr(program, "embed_smallest", embed)
-    weights = {name: normal(99, seed=seed) for seed, name in enumerate("abcd")}
-    large = np.linspace(2**23, 2**24, 99, dtype=np.float32)
-    nodes = "p = Add(x, up) q = Add(p, down) r = Add(q, a) s = Div(r, b) y = Min(s, c, d)"
-    proto = parse(f"g (float[99] x) => (y) {{ {nodes} }}", up=large, down=-large, **weights)
-    model, x = onnx_jax.load(proto), normal(99, seed=9)
-    assert_same([model(x) for _ in range(3)], onnx_runtime(proto, {"x": x}) * 3, 0, 0)
-    assert embed.call_count == 1
-    other = model.with_params({"d": np.full(99, -9e9, np.float32)})
-    assert (other(x) == -9e9).all()
-    assert embed.call_count == 1
