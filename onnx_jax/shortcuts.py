@@ -31,11 +31,10 @@ class Shortcuts:
 
     def call(self, inputs: tuple[Any, ...], named: dict[str, Any]) -> list[Any]:
         keywords, values = _spread(inputs, named)
-        key = signature = _signature(keywords, values)
-        if not (run := self._by_setting.get(key)):
-            settings = self._settings.get(signature, ())
-            run = self._by_setting.get(key := _key(signature, settings, values))
-        if run:
+        signature = _signature(keywords, values)
+        settings = self._settings.get(signature, ())
+        key = _key(signature, settings, values)
+        if run := self._by_setting.get(key):
             return run(*values)
         weights = self._leaves.weights
         results = self._blueprint.run(weights, inputs, named, None)
