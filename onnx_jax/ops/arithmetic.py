@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Tensor, as_jax, is_float, is_known, namespace, normalize_axis
 
@@ -33,7 +34,7 @@ def mul(a: Tensor, b: Tensor) -> Tensor:
 def div(a: Tensor, b: Tensor) -> Tensor:
     """Integers round toward zero."""
     if is_float(a):
-        return a / b
+        return a / b if is_known(a) else divide(a, b)
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 
@@ -95,7 +96,7 @@ def total(*operands: Array) -> Array:
 
 @op("Mean", elementwise=True)
 def mean(*operands: Array) -> Array:
-    return total(*operands) / len(operands)
+    return divide(total(*operands), len(operands))
 
 
 for _name, _since, _function in (

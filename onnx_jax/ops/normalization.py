@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from onnx import TensorProto
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
@@ -168,7 +169,7 @@ def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
         norm = jnp.abs(wide).sum(axis, keepdims=True)
     else:
         norm = _root(jnp.square(wide).sum(axis, keepdims=True))
-    return (wide / jnp.where(norm == 0, 1, norm)).astype(x.dtype)
+    return divide(wide, jnp.where(norm == 0, 1, norm)).astype(x.dtype)
 
 
 @op("LRN")

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.pooling import NOWHERE, lowest, window_argmax, window_max, window_sum
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops import faults
+from onnx_jax.ops.reductions import reduce_mean
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Ints, ints, widened
 from onnx_jax.ops.windows import window
@@ -58,7 +60,7 @@ def average_pool(
     counts = _counts(last.shape[1:-1], where, counted)
 
     def mean(x: Array) -> Array:
-        return window_sum(x, where) / counts.astype(x.dtype)
+        return divide(window_sum(x, where), counts.astype(x.dtype))
 
     return _each_channel(mean, widened(x), channel_axis).astype(x.dtype)
 
@@ -89,7 +91,7 @@ def global_max_pool(x: Array, *, channel_axis: int = 1) -> Array:
 
 @op("GlobalAveragePool")
 def global_average_pool(x: Array, *, channel_axis: int = 1) -> Array:
-    return x.mean(_spatial_axes(x, channel_axis), keepdims=True)
+    return reduce_mean(x, _spatial_axes(x, channel_axis), noop_with_empty_axes=1)
 
 
 @op("GlobalLpPool")

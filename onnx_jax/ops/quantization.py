@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.products import unprepared
 from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.ops.casts import convert
@@ -106,7 +107,7 @@ def dynamic_quantize(
     """`nonnegative` is a rewrite's promise about `x`, which saves a pass over it."""
     x = lax.stop_gradient(x)
     low, high = 0 if nonnegative else x.min(initial=0), x.max(initial=0)
-    scale = jnp.where(low == high, 1, _divide(high - low, np.float32(255)))
+    scale = jnp.where(low == high, 1, divide(high - low, np.float32(255)))
     zero_point = to_grid(-low / scale, None, np.dtype(np.uint8))
     return quantize(x, scale, zero_point), scale, zero_point
 
@@ -154,12 +155,7 @@ def _steps(x: Array, scale: Array, precision: int) -> Array:
     dtype = to_dtype(precision) if precision else scale.dtype
     if dtype not in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64):
         dtype = np.dtype(np.float32)
-    return _divide(convert(x, dtype), convert(scale, dtype))
-
-
-def _divide(x: Array, divisor: Tensor) -> Array:
-    """A true division. XLA would multiply by a constant's reciprocal, which rounds ties wrongly."""
-    return x / jnp.where(jnp.isnan(x), x, divisor)
+    return divide(convert(x, dtype), convert(scale, dtype))
 
 
 def _spread(

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from onnx_jax.kernels import integers
+from onnx_jax.kernels.division import divide
 from onnx_jax.ops.convolution import arranged
 from onnx_jax.ops.quantization import centred, to_grid
 from onnx_jax.ops.registry import op
@@ -86,7 +87,7 @@ def qlinear_conv(
 
 def requantize(total: Array, scale: Array, y_scale: Array, y_zero: Array) -> Array:
     """Sums that count in steps of `scale`, in the type and the steps of the result."""
-    return to_grid(total.astype(np.float32) * (scale / widened(y_scale)), y_zero, y_zero.dtype)
+    return to_grid(total.astype(np.float32) * divide(scale, widened(y_scale)), y_zero, y_zero.dtype)
 
 
 def per_tensor(value: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.ranking import top_positions
 from onnx_jax.kernels.running import running
 from onnx_jax.ops.registry import op
@@ -67,10 +68,10 @@ def reduce_prod(x: Tensor, axes: Axes) -> Tensor:
 
 @_reduction("ReduceMean")
 def reduce_mean(x: Array, axes: Axes) -> Array:
-    if is_float(x):
-        return x.mean(axes)
-    total = x.sum(axes)  # In 64 bits. The quotient rounds toward zero.
-    return lax.div(total, jnp.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype))
+    """Integers are summed in 64 bits, and their mean rounds toward zero."""
+    total = x.sum(axes)
+    count = jnp.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype)
+    return divide(total, count) if is_float(x) else lax.div(total, count)
 
 
 @_reduction("ReduceMax")

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.interpolation import Tap, linear_taps, pixels, weighted_corners
 from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_table
@@ -100,8 +101,7 @@ class _Bins:
 
     def __init__(self, start: Array, length: Array, numbers: np.ndarray) -> None:
         self.start, self.numbers = start, numbers.astype(start.dtype)
-        # Edges are rounded to pixels, so XLA must not divide by way of a rounded reciprocal.
-        self.width = length / lax.optimization_barrier(jnp.full_like(length, numbers.size))
+        self.width = divide(length, numbers.size)
 
     def samples(self, ratio: int) -> Array:
         """How many points each bin is read at."""

@@ -23,6 +23,7 @@ from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.thin_layers import fuse_thin_layers
 from onnx_jax.rewrites.transposed_weights import transpose_weights
 from onnx_jax.rewrites.unread_rows import skip_unread_rows
+from onnx_jax.rewrites.written_order import XLA_REORDERS, keep_written_order
 from onnx_jax.specs import StaticGraph
 
 
@@ -47,6 +48,8 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     if target().platform == "gpu":
         align_rows(editor)
     transpose_weights(editor)
+    if XLA_REORDERS:
+        editor.apply(keep_written_order)
     if target().platform == "cpu":
         add_fences(editor)
         if target().prepared and not target().derivatives:

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.indices import beside, checked, pick
 from onnx_jax.ops.ml.domain import as_float, as_rows, ml_op
@@ -64,7 +65,7 @@ def normalizer(x: Array, *, norm: str = "MAX") -> Array:
     rows = as_rows(x)
     if norm == "MAX":
         top = rows.max(1, keepdims=True)
-        y = rows / jnp.where(top == 0, 1, top)
+        y = divide(rows, jnp.where(top == 0, 1, top))
     else:
         y = lp_normalization(rows, p=1 if norm == "L1" else 2)
     return y.reshape(x.shape).astype(jnp.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from onnx_jax.graph import Node
+from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.trees import NEUTRAL, Reduction, evaluate
 from onnx_jax.ops.choices import check_choice
 from onnx_jax.ops.ml.domain import as_rows, ml_op
@@ -90,7 +91,7 @@ def _scores(x: Array, trees: Trees, aggregate: str) -> Array:
     scores = evaluate(trees.forest(dtype, reduction), rows.astype(dtype), reduction)
     if reduction != "add":
         return jnp.where(scores == NEUTRAL[reduction], 0, scores)
-    return scores / len(trees.roots) if aggregate == "AVERAGE" else scores
+    return divide(scores, len(trees.roots)) if aggregate == "AVERAGE" else scores
 
 
 def _based(scores: Array, base_values: np.ndarray) -> Array:
