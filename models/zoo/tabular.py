@@ -64,10 +64,10 @@ def convert(estimator: Any, path: Path, **options: bool) -> None:
     onnx.save(to_onnx(estimator, initial_types=inputs, options=options or None), path)
 
 
-def boosted_trees(path: Path) -> None:
+def boosted_trees(path: Path, **limits: int | None) -> None:
     from sklearn.ensemble import GradientBoostingRegressor
 
-    trees = GradientBoostingRegressor(n_estimators=200, max_depth=6, max_features=5, random_state=0)
+    trees = GradientBoostingRegressor(n_estimators=200, max_features=5, random_state=0, **limits)
     convert(trees.fit(*training_set(10_000)), path)
 
 
@@ -82,7 +82,13 @@ def random_forest(path: Path, depth: int | None = None) -> None:
 
 ENTRIES = [
     Entry("mlp", mlp, rows),
-    Entry("trees", boosted_trees, rows, usual_batch=10_000),
+    Entry("trees", partial(boosted_trees, max_depth=6), rows, usual_batch=10_000),
+    Entry(
+        "leafwise_trees",
+        partial(boosted_trees, max_depth=None, max_leaf_nodes=31),
+        rows,
+        usual_batch=10_000,
+    ),
     Entry("forest", partial(random_forest, depth=6), rows, usual_batch=10_000),
     Entry("deep_forest", random_forest, rows, usual_batch=10_000),
 ]

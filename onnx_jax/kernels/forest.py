@@ -24,7 +24,11 @@ class Forest:
 
     @cached_property
     def depths(self) -> np.ndarray:
-        return heights(self.children)[self.roots]
+        return self._heights[self.roots]
+
+    @cached_property
+    def _heights(self) -> np.ndarray:
+        return heights(self.children)
 
     def crown(self, depth: int) -> np.ndarray:
         """Each tree's first levels as a complete heap: [trees, 2 ** (depth + 1) - 1] nodes."""
@@ -32,6 +36,19 @@ class Forest:
         for _ in range(depth):
             levels.append(self.children[levels[-1]].reshape(len(self.roots), -1))
         return np.concatenate(levels, 1)
+
+    def tests_in_order(self, most: int) -> np.ndarray | None:
+        """[trees, tests], parents first and leaves to fill up. None if a tree has over `most`."""
+        order: list[np.ndarray] = []
+        waiting = self.roots[:, None]
+        while self._heights[waiting].any():
+            if len(order) == most:
+                return None
+            node = np.take_along_axis(waiting, self._heights[waiting].argmax(1)[:, None], 1)
+            below, above = np.moveaxis(self.children[node], -1, 0)
+            waiting = np.hstack([np.where(waiting == node, below, waiting), above])
+            order.append(node)
+        return np.hstack(order)
 
 
 def heights(children: np.ndarray) -> np.ndarray:

@@ -169,7 +169,13 @@ def walk(sets, tables, row, reduce):
 @pytest.mark.parametrize("rows", [20, 300])
 @pytest.mark.parametrize(
     ("dtype", "tests", "single_target", "aggregate"),
-    [("f4", 2, True, 1), ("f4", 30, False, 0), ("f8", 30, True, 2), ("f2", 9, False, 3)],
+    [
+        ("f4", 2, True, 1),
+        ("f4", 30, False, 0),
+        ("f4", 130, False, 1),
+        ("f8", 30, True, 2),
+        ("f2", 9, False, 3),
+    ],
 )
 def test_random_trees_under_jit(dtype, tests, single_target, aggregate, rows):
     sets, tables = random_trees(dtype, tests=tests, single_target=single_target)
@@ -181,7 +187,7 @@ def test_random_trees_under_jit(dtype, tests, single_target, aggregate, rows):
     assert_same(actual, expected.astype(actual.dtype))
 
 
-@pytest.mark.parametrize(("tests", "rows"), [(3, 100_000), (30, 600)])
+@pytest.mark.parametrize(("tests", "rows"), [(3, 100_000), (130, 600)])
 @pytest.mark.parametrize(("single_target", "aggregate"), [(True, 1), (False, 1), (True, 2)])
 def test_trees_that_do_not_fill_their_last_step(tests, rows, single_target, aggregate):
     sets, tables = random_trees("f4", trees=7, tests=tests, single_target=single_target)
@@ -193,7 +199,7 @@ def test_trees_that_do_not_fill_their_last_step(tests, rows, single_target, aggr
     assert_same(function(x, n_targets=3, aggregate_function=aggregate, **tables), expected)
 
 
-@pytest.mark.parametrize("depth", [6, 7])
+@pytest.mark.parametrize("depth", [6, 7, 128])
 def test_a_forest_finds_its_leaves_once_for_all_targets(depth):
     """The loop that descends must outlive compiling, or XLA fuses the selects into the gather."""
     leaves = [*range(1, 2 * depth, 2), 2 * depth]
@@ -227,6 +233,13 @@ def chain(depth, **changes):
     model, _ = node_model("TreeEnsembleRegressor", [X[:, :1]], opset=3, domain=ML, **lists)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "rows"
     return model
+
+
+def test_wide_rows_that_do_not_fill_their_last_block():
+    proto = chain(9, nodes_featureids=[4000] * 19)
+    proto.graph.input[0].type.tensor_type.shape.dim[1].dim_value = 4096
+    x = 4 * normal(601, 4096)
+    assert_same(onnx_jax.load(proto)(x), np.ceil(x[:, 4000, None]).clip(0, 9))
 
 
 def test_a_tree_of_any_depth_and_any_number_of_rows():
