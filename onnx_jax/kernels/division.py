@@ -12,6 +12,13 @@ from jax import Array
 from onnx_jax.kernels.surrogates import jvp_of_moving
 
 
+def divide(x: Any, divisor: Any) -> Any:
+    """Of floats. NumPy's arrays stay NumPy's."""
+    if isinstance(x, Array) or isinstance(divisor, Array):
+        return _traced_once(x, divisor)
+    return x / divisor
+
+
 @jax.custom_jvp
 def _divide(x: Array, divisor: Array) -> Array:
     return x / jnp.where(x == divisor, x, divisor)  # The divisor, but XLA can't tell.
@@ -24,4 +31,4 @@ def _divide_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[
 
 
 _divide.defjvp(_divide_jvp, symbolic_zeros=True)
-divide = jax.jit(_divide)
+_traced_once = jax.jit(_divide)

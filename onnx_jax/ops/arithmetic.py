@@ -34,7 +34,7 @@ def mul(a: Tensor, b: Tensor) -> Tensor:
 def div(a: Tensor, b: Tensor) -> Tensor:
     """Integers round toward zero."""
     if is_float(a):
-        return a / b if is_known(a) else divide(a, b)
+        return divide(a, b)
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 

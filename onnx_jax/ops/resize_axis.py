@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.values import Tensor, is_known, namespace
 
@@ -33,16 +34,16 @@ class Axis(NamedTuple):
 
 
 def _half_pixel(at: Tensor, axis: Axis) -> Tensor:
-    return (at + 0.5) / axis.scale - 0.5
+    return divide(at + 0.5, axis.scale) - 0.5
 
 
 def _half_pixel_symmetric(at: Tensor, axis: Axis) -> Tensor:
     adjustment = axis.new_size / (axis.scale * axis.size)
-    return axis.size / 2 * (1 - adjustment) + (at + 0.5) / axis.scale - 0.5
+    return axis.size / 2 * (1 - adjustment) + divide(at + 0.5, axis.scale) - 0.5
 
 
 def _corner_to_corner(at: Tensor, axis: Axis) -> Tensor:
-    return at * (axis.size - 1) / namespace(at).maximum(axis.new_size - 1, 1)
+    return divide(at * (axis.size - 1), namespace(at).maximum(axis.new_size - 1, 1))
 
 
 def _crop(at: Tensor, axis: Axis) -> Tensor:
@@ -56,8 +57,8 @@ TRANSFORMS: dict[str, Callable[[Tensor, Axis], Tensor]] = {
     "half_pixel_symmetric": _half_pixel_symmetric,
     "pytorch_half_pixel": lambda at, axis: _half_pixel(at, axis) * (axis.new_size > 1),
     "align_corners": _corner_to_corner,
-    "asymmetric": lambda at, axis: at / axis.scale,
-    "tf_half_pixel_for_nn": lambda at, axis: (at + 0.5) / axis.scale,
+    "asymmetric": lambda at, axis: divide(at, axis.scale),
+    "tf_half_pixel_for_nn": lambda at, axis: divide(at + 0.5, axis.scale),
     CROP: _crop,
 }
 
@@ -75,8 +76,7 @@ def source_positions(axis: Axis, transform: str, *, precise: bool) -> Tensor:
     is_long = not symbolic and max(axis.size, axis.new_size) > LONGEST_IN_FLOAT32
     dtype = np.float64 if precise or is_long else np.float32
     if symbolic or is_long or namespace(*axis) is jnp:  # A long table is no job for the host.
-        # The barrier keeps XLA from dividing by way of a rounded reciprocal.
-        numbers = lax.optimization_barrier([jnp.asarray(each).astype(dtype) for each in axis])
+        numbers = (jnp.asarray(each).astype(dtype) for each in axis)
         return TRANSFORMS[transform](lax.iota(dtype, axis.new_size), Axis(*numbers))
     return TRANSFORMS[transform](np.arange(axis.new_size, dtype=dtype), Axis(*map(dtype, axis)))
 

@@ -48,6 +48,19 @@ def test_a_vector_along_an_axis_is_normalised_to_one(p):
     assert_exact(*node_model("LpNormalization", [41 * unit], p=p), unit)
 
 
+@pytest.mark.parametrize("transform", ["asymmetric", "half_pixel", "align_corners"])
+def test_an_exported_resize_picks_the_neighbours_that_onnx_runtime_does(transform):
+    graph = f"""g (float[1, n] x, float[1, m] like) => (y) {{
+        sizes = Shape(like)
+        y = Resize<nearest_mode="floor", coordinate_transformation_mode="{transform}">(
+            x, "", "", sizes) }}"""
+    model = parse(graph)
+    exported = onnx_jax.load(model).export()
+    for old, new in [(5, 235), (14, 46), (42, 42)]:
+        feeds = {"x": np.arange(old, dtype="f4")[None], "like": np.zeros((1, new), "f4")}
+        assert_same(exported.call(*feeds.values()), *onnx_runtime(model, feeds))
+
+
 def test_a_quotient_has_its_derivatives_where_both_operands_are_equal():
     slopes = jax.grad(op("Div"), (0, 1))(np.float32(4), np.float32(4))
     assert_same(list(slopes), list(np.float32([0.25, -0.25])))
