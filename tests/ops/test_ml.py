@@ -187,7 +187,7 @@ def test_random_trees_under_jit(dtype, tests, single_target, aggregate, rows):
     assert_same(actual, expected.astype(actual.dtype))
 
 
-@pytest.mark.parametrize(("tests", "rows"), [(3, 100_000), (130, 600)])
+@pytest.mark.parametrize(("tests", "rows"), [(3, 100_000), (30, 20_000), (130, 600)])
 @pytest.mark.parametrize(("single_target", "aggregate"), [(True, 1), (False, 1), (True, 2)])
 def test_trees_that_do_not_fill_their_last_step(tests, rows, single_target, aggregate):
     sets, tables = random_trees("f4", trees=7, tests=tests, single_target=single_target)
