@@ -5,9 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.target import target
 from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.indices import (
+    along,
     beside,
     checked,
     coordinates,
@@ -17,9 +19,10 @@ from onnx_jax.ops.indices import (
     require_elementwise_fit,
 )
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import Tensor, is_known, is_symbolic, namespace, normalize_axis, single
+from onnx_jax.ops.values import Tensor, is_known, is_small, is_symbolic, namespace, normalize_axis, single
 
 _HOLD_NAN = (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)
+_SHORT_RUN = 4
 
 
 @op("Gather", peek=("indices",), folds=True)
@@ -29,12 +32,24 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if (run := _as_slice(data, indices, axis)) is not None:
         return run.reshape((*before, *indices.shape, *after))
     indices = beside(data, indices)
-    rows = pick(data, (slice(None),) * axis + (checked(indices, size),))
+    rows = _take(data, checked(indices, size), axis)
     if not is_known(indices) and data.dtype in _HOLD_NAN:
         # Under a transformation, NaN then shows just which results a bad index reached.
         valid = in_range(indices, size).reshape(indices.shape + (1,) * len(after))
         return jnp.where(valid, rows, jnp.nan)
     return rows
+
+
+def _take(data: Tensor, positions: Tensor, axis: int) -> Tensor:
+    """On CPU, the gradient adds up a run of memory at a time. So short runs are made long."""
+    has_short_runs = is_small(data.shape[axis + 1 :], _SHORT_RUN)
+    takes_most = is_small(positions.shape, np.inf) and is_small(
+        (data.shape[axis],), 2 * positions.size
+    )
+    if is_known(data) or not (target().platform == "cpu" and has_short_runs and takes_most):
+        return pick(data, (slice(None),) * axis + (positions,))
+    rows, listed = pick(jnp.moveaxis(data, axis, 0), (positions,)), np.arange(positions.ndim)
+    return jnp.moveaxis(rows, listed.tolist(), (listed + axis).tolist())
 
 
 def _as_slice(data: Tensor, indices: Tensor, axis: int) -> Array | None:
@@ -67,6 +82,11 @@ def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if is_known(data):
         return np.take_along_axis(data, positions, axis)
     return jnp.take_along_axis(data, positions, axis, mode="promise_in_bounds")
+
+
+def gather_rows(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    """GatherElements, where `indices` lacks the last axes."""
+    return pick(data, along(data, indices, axis))
 
 
 @op("GatherND", peek=("indices",), folds=True)

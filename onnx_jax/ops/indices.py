@@ -49,6 +49,14 @@ def grid(shape: Sequence[int], xp: Any) -> list[Tensor]:
     ]
 
 
+def along(data: Tensor, indices: Tensor, axis: int) -> tuple[Tensor, ...]:
+    """Positions in the leading axes of `data`: each index's own, but the index itself on `axis`."""
+    indices = beside(data, indices)
+    index = grid(indices.shape, namespace(indices))
+    index[axis] = checked(indices, data.shape[axis])
+    return tuple(index)
+
+
 def require_elementwise_fit(data: Tensor, indices: Tensor, axis: int) -> None:
     others = (at for at in range(data.ndim) if at != axis and indices.shape[at] != data.shape[at])
     if indices.ndim != data.ndim or any(indices.shape[at] > data.shape[at] for at in others):

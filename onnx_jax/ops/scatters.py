@@ -9,8 +9,8 @@ from jax import Array, lax
 from onnx_jax.ops import faults
 from onnx_jax.ops.indices import (
     TRUSTED,
+    along,
     beside,
-    checked,
     coordinates,
     grid,
     require_elementwise_fit,
@@ -40,10 +40,14 @@ def scatter_elements(
     axis = normalize_axis(axis, data.ndim)
     require_elementwise_fit(data, indices, axis)
     _require_shape(updates, indices.shape)
-    indices = beside(data, indices)
-    index = grid(indices.shape, namespace(indices))
-    index[axis] = checked(indices, data.shape[axis])
-    return _scatter(data, tuple(index), updates, reduction)
+    return scatter_rows(data, indices, updates, axis=axis, reduction=reduction)
+
+
+def scatter_rows(
+    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, reduction: str = "none"
+) -> Tensor:
+    """ScatterElements, where `indices` may lack the last axes."""
+    return _scatter(data, along(data, indices, axis), updates, reduction)
 
 
 @op("ScatterND", peek=("indices",))

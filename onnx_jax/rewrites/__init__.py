@@ -19,6 +19,7 @@ from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
 from onnx_jax.rewrites.log_softmax import fuse_log_softmax
 from onnx_jax.rewrites.packed_products import use_packed_products
+from onnx_jax.rewrites.repeated_indices import index_whole_rows
 from onnx_jax.rewrites.sibling_products import merge_sibling_products
 from onnx_jax.rewrites.thin_layers import fuse_thin_layers
 from onnx_jax.rewrites.transposed_weights import transpose_weights
@@ -39,6 +40,7 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(fuse_gelu)
     editor.apply(fuse_log_softmax)
     editor.apply(fuse_attention)
+    editor.apply(index_whole_rows)
     skip_unread_rows(editor)
     if target().platform == "gpu":
         merge_sibling_products(editor)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnx_jax.graph import Node
 from onnx_jax.rewrites.editor import Editor, kind
 
 _DEEPEST = 6
@@ -19,7 +20,7 @@ def unbroadcast(editor: Editor, name: str, depth: int = _DEEPEST) -> str:
     node = editor.producer(name)
     if not node or not depth:
         return name
-    if kind(node) == "Expand":
+    if kind(node) == "Expand" or (kind(node) == "Tile" and _only_broadcasts(editor, node)):
         return unbroadcast(editor, node.inputs[0], depth - 1)
     if not (node.operator.elementwise and len(node.outputs) == 1) or node.operator.random:
         return name
@@ -27,3 +28,8 @@ def unbroadcast(editor: Editor, name: str, depth: int = _DEEPEST) -> str:
     smaller = editor.fresh_name()
     editor.add_node(replace(node, inputs=inputs, outputs=(smaller,)))
     return smaller
+
+
+def _only_broadcasts(editor: Editor, node: Node) -> bool:
+    before, after = editor.spec(node.inputs[0]).shape, editor.spec(node.outputs[0]).shape
+    return all(old in (1, new) for old, new in zip(before, after))
