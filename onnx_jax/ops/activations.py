@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.short_rows import has_short_rows, softmax_of_short_rows
 from onnx_jax.kernels.target import target
 from onnx_jax.ops.reductions import arg_max
 from onnx_jax.ops.registry import op
@@ -151,7 +152,8 @@ def _gated(gate: Array, value: Array) -> Array:
 def softmax(x: Array, *, axis: int = -1) -> Array:
     wide, axis = widened(x), normalize_axis(axis, x.ndim)
     if x.dtype != jnp.float16:
-        return jax.nn.softmax(wide, axis).astype(x.dtype)
+        kernel = softmax_of_short_rows if has_short_rows(x, (axis,)) else jax.nn.softmax
+        return kernel(wide, axis).astype(x.dtype)
     # The standard's definition rounds each step to float16, and its tests allow for little else.
     # The sum keeps float32's range, though.
     rounded = partial(lax.reduce_precision, exponent_bits=8, mantissa_bits=10)

@@ -1,5 +1,7 @@
 """Operators that read a tensor at given indices."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,7 +21,14 @@ from onnx_jax.ops.indices import (
     require_elementwise_fit,
 )
 from onnx_jax.ops.registry import op
-from onnx_jax.ops.values import Tensor, is_known, is_small, is_symbolic, namespace, normalize_axis, single
+from onnx_jax.ops.values import (
+    Tensor,
+    is_known,
+    is_symbolic,
+    namespace,
+    normalize_axis,
+    single,
+)
 
 _HOLD_NAN = (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)
 _SHORT_RUN = 4
@@ -42,11 +51,10 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 
 def _take(data: Tensor, positions: Tensor, axis: int) -> Tensor:
     """On CPU, the gradient adds up a run of memory at a time. So short runs are made long."""
-    has_short_runs = is_small(data.shape[axis + 1 :], _SHORT_RUN)
-    takes_most = is_small(positions.shape, np.inf) and is_small(
-        (data.shape[axis],), 2 * positions.size
-    )
-    if is_known(data) or not (target().platform == "cpu" and has_short_runs and takes_most):
+    is_static = not jax.export.is_symbolic_dim(data.size * positions.size)
+    takes_most = is_static and 2 * positions.size >= data.shape[axis]
+    is_slow = takes_most and math.prod(data.shape[axis + 1 :]) <= _SHORT_RUN
+    if is_known(data) or target().platform != "cpu" or not is_slow:
         return pick(data, (slice(None),) * axis + (positions,))
     rows, listed = pick(jnp.moveaxis(data, axis, 0), (positions,)), np.arange(positions.ndim)
     return jnp.moveaxis(rows, listed.tolist(), (listed + axis).tolist())

@@ -11,6 +11,7 @@ from jax import Array, lax
 from onnx_jax.kernels.division import divide
 from onnx_jax.kernels.ranking import top_positions
 from onnx_jax.kernels.running import running
+from onnx_jax.kernels.short_rows import reduced
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.unary import absolute
 from onnx_jax.ops.values import (
@@ -56,9 +57,13 @@ def _bounds(x: Array) -> tuple[float, float]:
     return (False, True) if x.dtype == bool else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
 
 
+def _sum(x: Array, axes: Axes) -> Array:
+    return reduced(jnp.sum, x, axes, dtype=x.dtype)
+
+
 @_reduction("ReduceSum")
 def reduce_sum(x: Array, axes: Axes) -> Array:
-    return x.sum(axes, x.dtype)
+    return _sum(x, axes)
 
 
 @_reduction("ReduceProd", folds=True)
@@ -69,7 +74,7 @@ def reduce_prod(x: Tensor, axes: Axes) -> Tensor:
 @_reduction("ReduceMean")
 def reduce_mean(x: Array, axes: Axes) -> Array:
     """Integers are summed in 64 bits, and their mean rounds toward zero."""
-    total = x.sum(axes)
+    total = reduced(jnp.sum, x, axes)
     count = jnp.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype)
     return divide(total, count) if is_float(x) else lax.div(total, count)
 
@@ -86,25 +91,25 @@ def reduce_min(x: Array, axes: Axes) -> Array:
 
 @_reduction("ReduceSumSquare")
 def reduce_sum_square(x: Array, axes: Axes) -> Array:
-    return (x * x).sum(axes, x.dtype)
+    return _sum(x * x, axes)
 
 
 @_reduction("ReduceL1")
 def reduce_l1(x: Array, axes: Axes) -> Array:
-    return absolute(x).sum(axes, x.dtype)
+    return _sum(absolute(x), axes)
 
 
 @_reduction("ReduceL2")
 def reduce_l2(x: Array, axes: Axes) -> Array:
     """The gradient of a zero vector's norm is zero, as in PyTorch, and not NaN."""
-    squares = jnp.square(_real(x)).sum(axes)
+    squares = _sum(jnp.square(_real(x)), axes)
     is_zero = squares == 0
     return jnp.where(is_zero, 0, jnp.sqrt(jnp.where(is_zero, 1, squares)))
 
 
 @_reduction("ReduceLogSum")
 def reduce_log_sum(x: Array, axes: Axes) -> Array:
-    return jnp.log(_real(x).sum(axes))
+    return jnp.log(_sum(_real(x), axes))
 
 
 @_reduction("ReduceLogSumExp")

@@ -11,6 +11,7 @@ _PER_SAMPLE = {
     *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     *("InstanceNormalization", "GroupNormalization", "LRN"),
 }
+_FROM_AN_AXIS = {"LayerNormalization", "RMSNormalization", "Softmax", "LogSoftmax", "Concat"}
 
 
 def axes_behind(editor: Editor, node: Node, axis: int) -> list[int | None] | None:
@@ -48,21 +49,19 @@ def _leading_axes(editor: Editor, node: Node, axis: int) -> list[int | None] | N
             return broadcast
         case "Gemm" if axis < rank - 1 and not attributes.get("transA"):
             return [axis, None, *broadcast[2:]]
-        case "LayerNormalization" | "RMSNormalization" | "Softmax" | "Concat" if (
-            axis < attributes.get("axis", 1) % rank
-        ):
+        case name if name in _FROM_AN_AXIS and axis < attributes.get("axis", 1) % rank:
             return broadcast
-        case "Slice" | "ReduceMean" if (axes := editor.argument(node, "axes")) is not None:
-            return (
-                [axis]
-                if axis < min((at % len(shapes[0]) for at in ints(axes)), default=0)
-                else None
-            )
+        case "ArgMax" | "ArgMin" if axis < attributes.get("axis", 0) % len(shapes[0]):
+            return [axis]
+        case name if name.startswith(("Slice", "Reduce")):
+            axes = editor.argument(node, "axes")
+            listed = [] if axes is None else [at % len(shapes[0]) for at in ints(axes)]
+            return [axis] if axis < min(listed, default=0) else None
         case "Pad" if axis == 0 and (pads := editor.argument(node, "pads")) is not None:
             names_axes = any(node.inputs[3:])
             return None if names_axes or any(ints(pads)[::rank]) else [0]
         case "Transpose" if attributes.get("perm"):
             return [attributes["perm"][axis]]
-        case "Reshape" if shapes[0][: axis + 1] == shape[: axis + 1]:
+        case "Reshape" | "Unsqueeze" if shapes[0][: axis + 1] == shape[: axis + 1]:
             return [axis]
     return None

@@ -26,6 +26,8 @@ def to_first(rank: int) -> tuple[int, ...]:
 
 
 def move_channels_last(editor: Editor, node: Node) -> bool:
+    if kind(node).startswith("Reduce") and not node.attributes.get("keepdims", 1):
+        return _reduce_and_drop_axes(editor, node)
     output = editor.graph.specs.get(node.outputs[0])
     if not isinstance(output, TensorSpec) or output.ndim < 3 or node.subgraphs:
         return False
@@ -67,6 +69,20 @@ def move_channels_last(editor: Editor, node: Node) -> bool:
     editor.add_node(replace(node, inputs=tuple(inputs), outputs=outputs, attributes=attributes))
     for name, last in renamed.items():
         editor.add("Transpose", last, output=name, perm=to_first(rank))
+    return True
+
+
+def _reduce_and_drop_axes(editor: Editor, node: Node) -> bool:
+    """Only the small result is transposed back."""
+    data, output = node.inputs[0], node.outputs[0]
+    rank = editor.spec(data).ndim
+    if not (_was_moved(editor, data, rank) and (moved := _with_moved_axes(editor, node, rank))):
+        return False
+    inputs, last = (_last(editor, data, rank), *moved.inputs[1:]), editor.fresh_name()
+    attributes = {**moved.attributes, "keepdims": 1}
+    editor.add_node(replace(moved, inputs=inputs, outputs=(last,), attributes=attributes))
+    first = editor.add("Transpose", last, perm=to_first(rank))
+    editor.add("Reshape", first, output=output, shape=editor.spec(output).shape, allowzero=1)
     return True
 
 

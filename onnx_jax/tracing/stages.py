@@ -19,6 +19,7 @@ from onnx_jax.tracing.batch_slices import in_batch_slices, samples_per_slice
 from onnx_jax.tracing.interpreter import Interpreter
 from onnx_jax.tracing.meshes import no_mesh
 from onnx_jax.tracing.padding.calls import PaddedProgram
+from onnx_jax.tracing.pair_slices import in_pair_slices
 from onnx_jax.tracing.program import Program, Surroundings
 from onnx_jax.tracing.specialize import Cut, Need, Weight
 from onnx_jax.tracing.split import Recipes
@@ -114,7 +115,8 @@ class Planner:
         with tracing(request):
             graph = interpreter.optimized(graph)
             if self.optimize and self.slice_batches:
-                graph, slice_size = in_batch_slices(graph), samples_per_slice(graph)
+                slice_size = samples_per_slice(graph)
+                graph = in_pair_slices(in_batch_slices(graph))
             return Program(graph, interpreter, shared, twin, slice_size)
 
 

@@ -120,6 +120,13 @@ class RandomGraph:
 
     block_along_another_axis = block_along_an_axis
 
+    def block_dropped_axis(self, x, shape):
+        axis = int(self.rng.integers(len(shape)))
+        listed = self.ints(self.pick([axis, axis - len(shape)]))
+        op_type = self.pick(["ReduceMean", "ReduceL2", "ReduceLogSumExp"])
+        y = self.node("Unsqueeze", self.node(op_type, x, listed, keepdims=0), listed)
+        return self.node("Sub", x, self.node("Tanh", y)), shape
+
     def block_pool(self, x, shape):
         rank = len(shape) - 2
         options = {"kernel_shape": [2] * rank, "pads": [0] * rank + [1] * rank}

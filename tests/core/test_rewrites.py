@@ -102,6 +102,13 @@ def test_a_network_is_transposed_only_at_its_ends(rewritten):
     assert op_types(nodes).count("Transpose") == 2
 
 
+@pytest.mark.parametrize("axes", [[2, 3], [-1], [1], [0, 2], []])
+def test_a_reduction_that_drops_axes_reads_channels_last(rewritten, axes):
+    text = "g (float[2,4,6,5] x) => (y) { a = Conv(x, w) y = ReduceMax <keepdims = 0> (a, axes) }"
+    nodes = rewritten(parse(text, w=normal(3, 4, 1, 1), axes=np.int64(axes)), x=normal(2, 4, 6, 5))
+    assert (2, 3, 6, 5) not in [spec.shape for spec in nodes.values()]
+
+
 @pytest.mark.parametrize(
     ("grouped", "is_fused"),
     [([2, 3, -1], True), ([2, 3, 2, -1], True), ([2, 4, -1], False), ([1, 3, -1], False)],

@@ -58,6 +58,18 @@ def test_known_indices_that_rise_evenly_are_a_slice(indices, is_slice):
     assert ("stablehlo.gather" not in jax.jit(model).lower(TABLE).as_text()) == is_slice
 
 
+@pytest.mark.parametrize(("axis", "shape"), [(2, (7,)), (2, (2, 3)), (1, (3, 2, 2)), (2, ())])
+def test_a_gather_of_short_runs_and_its_gradient(axis, shape):
+    x = np.arange(60, dtype=np.float32).reshape(6, 5, 2)
+    indices = np.random.default_rng(0).integers(-2, 2, shape)
+    proto, _ = node_model("Gather", [x, indices], axis=axis)
+    y, pull_back = jax.vjp(lambda x: onnx_jax.load(proto)(x, indices), x)
+    assert_same(y, np.take(x, indices, axis))
+    expected = np.zeros_like(x)
+    np.add.at(expected, (slice(None),) * axis + (indices,), np.asarray(y))
+    assert_same(pull_back(y), [expected])
+
+
 def test_strings():
     assert_same(op("Gather")(WORDS, [2, -3]), WORDS[[2, 0]])
     assert_same(op("Trilu")(WORDS, 1), np.array([["", "b"], ["", ""], ["", ""]], object))

@@ -6,7 +6,14 @@ import pytest
 
 import onnx_jax
 from onnx_jax import op
-from tests.helpers import assert_same, node_model, normal, run
+from tests.helpers import (
+    assert_matches_onnx_runtime,
+    assert_same,
+    node_model,
+    normal,
+    onnx_runtime,
+    run,
+)
 
 needs_new_xla = pytest.mark.skipif(
     jax.__version_info__ < (0, 12), reason="its large maxima on the CPU overlook NaN"
@@ -27,6 +34,24 @@ def test_rank_8(name, axes):
     x = normal(4, 3, 4, 3, 4, 3, 4, 5)
     expected = getattr(x, name.lower())(axes, keepdims=True)
     assert_same(op(f"Reduce{name}", 11)(x, axes=list(axes)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 3, 8])
+@pytest.mark.parametrize("name", ["Sum", "Mean", "SumSquare", "L1", "L2", "LogSum"])
+def test_many_short_rows(name, size):
+    x = np.abs(normal(40, 30, size)) * 100
+    for each in (x, x.astype(np.int32) + 1):
+        assert_matches_onnx_runtime(*node_model(f"Reduce{name}", [each], opset=11, axes=[-1]))
+
+
+def test_softmax_of_many_short_rows():
+    x, weights = normal(2000, 3) * 30, normal(2000, 3, seed=1)
+    x[0], x[1] = [-np.inf, 0, 1], [1e30, 0, -1e30]
+    proto, feeds = node_model("Softmax", [x])
+    assert_matches_onnx_runtime(proto, feeds)
+    [y] = onnx_runtime(proto, feeds)
+    gradient = jax.grad(lambda x: (onnx_jax.load(proto)(x) * weights).sum())(x)
+    assert_same(gradient, y * (weights - (y * weights).sum(1, keepdims=True)))
 
 
 def test_float16_accumulates_in_float32():

@@ -1,0 +1,40 @@
+"""Makes and reduces all pairs of two sets a few rows at a time, on CPU.
+
+All distances between points, or a mixture's densities, then never fill more than the cache.
+"""
+
+from onnx_jax.graph import Node
+from onnx_jax.rewrites.attention import ATTENTION
+from onnx_jax.rewrites.editor import is_layer
+from onnx_jax.specs import StaticGraph
+from onnx_jax.tracing.slice_loops import Batch, rerun_in_slices
+from onnx_jax.tracing.slice_regions import bytes_of, region_from, wants_slices
+
+_SLICE_BYTES, _FEWEST_BYTES = 2 * 2**20, 8 * 2**20
+_LEAST_GROWTH = 8
+
+
+def in_pair_slices(graph: StaticGraph) -> StaticGraph:
+    pairings = [node for node in graph.nodes if wants_slices() and _is_pairing(graph, node)]
+    layers = {node for node in graph.nodes if is_layer(node) or node.operator is ATTENTION}
+    while pairings:
+        batch = _rows(graph, pairings[0])
+        starts = {node for node in pairings if _rows(graph, node) == batch}
+        region = region_from(graph, starts, batch, barred=layers).while_above(_FEWEST_BYTES)
+        if 0 < 2 * sum(bytes_of(graph, name) for name in region.outputs) <= region.largest:
+            graph = region.as_loop(rerun_in_slices, region.steps_for(_SLICE_BYTES))
+        done = {pairings[0], *region.nodes}
+        pairings = [node for node in pairings if node not in done]
+    return graph
+
+
+def _is_pairing(graph: StaticGraph, node: Node) -> bool:
+    if not node.operator.elementwise or node.outputs[0] in graph.fixed:
+        return False
+    size, operands = bytes_of(graph, node.outputs[0]), (bytes_of(graph, n) for n in node.inputs)
+    return size >= _FEWEST_BYTES and size >= _LEAST_GROWTH * max(operands)
+
+
+def _rows(graph: StaticGraph, node: Node) -> Batch:
+    shape = graph.specs[node.outputs[0]].shape
+    return next(Batch(size, axis) for axis, size in enumerate(shape) if size > 1)
