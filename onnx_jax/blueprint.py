@@ -18,6 +18,7 @@ from onnx_jax.graph import Graph, Node, ValueInfo, needed_for
 from onnx_jax.inputs import by_name, checked, complete
 from onnx_jax.kernels.target import Precision
 from onnx_jax.ops.gradient import outline_gradients
+from onnx_jax.ops.moving_slices import split_moving_slices
 from onnx_jax.ops.random import needs_key
 from onnx_jax.ops.values import NeedsHost, concrete
 from onnx_jax.quantized_pairs import join_quantized_pairs
@@ -134,7 +135,7 @@ class Blueprint:
         key = (given, narrow, graph, pinned)
         if key not in self._plans:
             inputs = {name: info for name, info in self.accepted.items() if name in given}
-            whole = with_boundary(graph, inputs, narrow=narrow)
+            whole = with_boundary(graph.map_nodes(split_moving_slices), inputs, narrow=narrow)
             used = Graph(needed_for(whole.outputs, whole.nodes), (), whole.outputs)
             weights = {name: Weight(spec) for name, spec in self.weights.items()}
             needs = tuple(Need(self._trip_counts[n], n + GIVEN, n + GIVEN) for n in pinned)

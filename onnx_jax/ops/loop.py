@@ -1,5 +1,6 @@
 """Loop, as `lax` control flow wherever shapes allow."""
 
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -8,12 +9,13 @@ import numpy as np
 from jax import lax
 
 from onnx_jax import limits
-from onnx_jax.errors import NodeError
+from onnx_jax.errors import InputError, NodeError
 from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.forward_only import forward_only
 from onnx_jax.ops.loop_analysis import count_iterations, hands_through, only_appends
+from onnx_jax.ops.moving_slices import with_even_extents
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.scope import scope
 from onnx_jax.ops.subgraph import (
@@ -53,6 +55,10 @@ def loop(
             raise
     except (NeedsHost, NodeError):  # A body that doesn't fit its inputs may never get to run.
         pass
+    with suppress(NeedsHost, NodeError, InputError):
+        bodies = with_even_extents(body, run.arguments(np.array(0, np.int64), run.carried))
+        with suppress(NeedsValue):
+            return _EvenLoop(*bodies, trip_count, condition, carried).compiled()
     return run.stepwise(limits.UNROLLED_ITERATIONS)
 
 
@@ -186,3 +192,21 @@ class _Loop:
             return self.outputs(carried, scanned=self.body.no_rows(self.scanned, *arguments))
         columns, split = list(zip(*rows)), len(self.growing)
         return self.outputs(carried, columns[:split], map(stacked, columns[split:]))
+
+
+class _EvenLoop(_Loop):
+    """A loop whose Slices move. It is compiled only if they are seen to keep their extents."""
+
+    def __init__(
+        self, body: Subgraph, checking: Subgraph, bound: Any, condition: Any, initial: Any
+    ) -> None:
+        super().__init__(body, bound, condition, initial)
+        self.checking = _Loop(checking, None, condition, initial)
+
+    def scan(self, length: Any, *, masked: bool) -> tuple[Any, ...]:
+        if self.checking.length(length + 1) != length + 1:  # The last check must lead on too.
+            raise NeedsHost
+        return super().scan(length, masked=masked)
+
+    def while_loop(self) -> tuple[Any, ...]:
+        raise NeedsHost

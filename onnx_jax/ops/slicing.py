@@ -21,7 +21,7 @@ from onnx_jax.ops.values import (
     normalize_axis,
 )
 
-_ENDLESS = 2**31 - 1
+ENDLESS = 2**31 - 1
 """A bound from here on lies beyond any symbolic size."""
 
 _PAD_MODES = ("constant", "reflect", "edge", "wrap")
@@ -32,13 +32,20 @@ def slice_(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:
     starts, ends = ints(starts), ints(ends)
-    axes = _distinct_axes(range(len(starts)) if axes is None else axes, x.ndim)
-    steps = [1] * len(starts) if steps is None else ints(steps)
-    if not len(starts) == len(ends) == len(axes) == len(steps):
-        raise ValueError("starts, ends, axes and steps must be equally long")
+    axes, steps = axes_and_steps(len(starts), len(ends), axes, steps, x.ndim)
     for axis, start, end, step in zip(axes, starts, ends, steps):
         x = _slice_axis(x, axis, start, end, step)
     return x
+
+
+def axes_and_steps(
+    start_count: int, end_count: int, axes: Ints | None, steps: Ints | None, rank: int
+) -> tuple[list[int], list[int]]:
+    axes = _distinct_axes(range(start_count) if axes is None else axes, rank)
+    steps = [1] * start_count if steps is None else ints(steps)
+    if not start_count == end_count == len(axes) == len(steps):
+        raise ValueError("starts, ends, axes and steps must be equally long")
+    return axes, steps
 
 
 def _slice_axis(x: Tensor, axis: int, start: int, end: int, step: int) -> Tensor:
@@ -53,14 +60,14 @@ def _slice_axis(x: Tensor, axis: int, start: int, end: int, step: int) -> Tensor
         x = namespace(x).flip(x, axis)
         start = size - 1 - _clamped(start, size, 0, size - 1)
         end = size - 1 - _clamped(end, size, -1, size - 1)
-    end, step = jax.core.max_dim(start, end), min(abs(step), _ENDLESS)
+    end, step = jax.core.max_dim(start, end), min(abs(step), ENDLESS)
     if is_known(x):
         return x[(slice(None),) * axis + (slice(start, end, step),)]
     return lax.slice_in_dim(x, start, end, step, axis)
 
 
 def _clamped(bound: int, size: int, lowest: int, highest: int) -> int:
-    if jax.export.is_symbolic_dim(size) and isinstance(bound, int) and abs(bound) >= _ENDLESS:
+    if jax.export.is_symbolic_dim(size) and isinstance(bound, int) and abs(bound) >= ENDLESS:
         return highest if bound > 0 else lowest
     position = bound if bound >= 0 else bound + size
     return jax.core.min_dim(jax.core.max_dim(position, lowest), highest)
