@@ -18,12 +18,14 @@ from onnx_jax.rewrites.editor import PRODUCTS, Editor, kind
 
 _REDUCTIONS = ("Reduce", "Global", "LayerNorm", "InstanceNorm", "GroupNorm", "RMSNorm")
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
+_SHIFTS = ("Slice", "Gather", "Pad")
 _FEWEST_ELEMENTS = 4096
 FENCE = Operator(lax.optimization_barrier)
 
 
 def add_fences(editor: Editor) -> None:
-    fenced = _large(editor, _streams_and_reduced(editor) | _transposed_windows(editor))
+    finders = _streams_and_reduced, _stencil_steps, _transposed_windows
+    fenced = _large(editor, {name for finder in finders for name in finder(editor)})
     if not target().prepared:
         fenced |= _unprepared_vectors(editor)
 
@@ -46,6 +48,21 @@ def _streams_and_reduced(editor: Editor) -> set[str]:
     readers = Counter(name for node in graph.nodes for name in node.reads)
     streams = {name for name in multiplied if readers[name] > 1}
     return streams | reduced
+
+
+def _stencil_steps(editor: Editor) -> set[str]:
+    """Values that one stencil makes and another reads. Each read would make all earlier steps."""
+    nodes = editor.graph.nodes
+    readers = Counter(name for node in nodes for name in node.reads)
+    shared = {n.inputs[0] for n in nodes if kind(n) in _SHIFTS and readers[n.inputs[0]] > 1}
+    shifted, fenced = set[str](), set[str]()
+    for node in nodes:
+        is_fused = node.operator.elementwise or kind(node) in ("Concat", *_SHIFTS)
+        if is_fused and not shifted.isdisjoint(node.inputs):
+            (fenced if node.outputs[0] in shared else shifted).add(node.outputs[0])
+        elif kind(node) in _SHIFTS and node.inputs[0] in shared:
+            shifted.add(node.outputs[0])
+    return fenced
 
 
 def _transposed_windows(editor: Editor) -> set[str]:
