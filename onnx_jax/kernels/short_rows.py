@@ -1,8 +1,9 @@
-"""Reductions over a short last axis, such as a point's coordinates.
+"""Work on data whose last axis is short, such as a point's coordinates.
 
-On CPU, XLA starts a vector loop for each row, which takes ten times as long as adding the columns.
+On CPU, XLA starts a vector loop for each row, which takes ten times as long as going by columns.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax import Array, lax
 from onnx_jax.kernels.target import target
 
 _LONGEST_ROW, _FEWEST_ROWS = 8, 1024
+_LONGEST_RUN = 4
 
 
 def has_short_rows(x: Array, axes: tuple[int, ...]) -> bool:
@@ -33,3 +35,18 @@ def softmax_of_short_rows(x: Array, axis: int) -> Array:
     top = lax.optimization_barrier(reduced(jnp.max, lax.stop_gradient(x), (axis,)))
     terms = lax.optimization_barrier(jnp.exp(x - top[..., None]))
     return terms / lax.optimization_barrier(reduced(jnp.sum, terms, (axis,)))[..., None]
+
+
+def indexed_along(index: Callable[[Any, int], Any], x: Any, axis: int, count: int) -> Any:
+    """`index(x, axis)`, which reads `count` positions of that axis.
+
+    Its gradient adds up one run of memory at a time. Where runs are short and much of the axis is
+    read, that axis goes first.
+    """
+    may_move = isinstance(x, Array) and not jax.export.is_symbolic_dim(x.size * count)
+    is_slow = may_move and math.prod(x.shape[axis + 1 :]) <= _LONGEST_RUN
+    if not (is_slow and target().platform == "cpu" and x.shape[axis] <= 4 * count):
+        return index(x, axis)
+    y = index(jnp.moveaxis(x, axis, 0), 0)
+    listed = range(y.ndim - x.ndim + 1)
+    return jnp.moveaxis(y, tuple(listed), [axis + at for at in listed])

@@ -1,13 +1,11 @@
 """Operators that read a tensor at given indices."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from onnx_jax.kernels.target import target
+from onnx_jax.kernels.short_rows import indexed_along
 from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.indices import (
@@ -31,7 +29,6 @@ from onnx_jax.ops.values import (
 )
 
 _HOLD_NAN = (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)
-_SHORT_RUN = 4
 
 
 @op("Gather", peek=("indices",), folds=True)
@@ -41,23 +38,15 @@ def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     if (run := _as_slice(data, indices, axis)) is not None:
         return run.reshape((*before, *indices.shape, *after))
     indices = beside(data, indices)
-    rows = _take(data, checked(indices, size), axis)
+    positions = checked(indices, size)
+    rows = indexed_along(
+        lambda x, at: pick(x, (slice(None),) * at + (positions,)), data, axis, positions.size
+    )
     if not is_known(indices) and data.dtype in _HOLD_NAN:
         # Under a transformation, NaN then shows just which results a bad index reached.
         valid = in_range(indices, size).reshape(indices.shape + (1,) * len(after))
         return jnp.where(valid, rows, jnp.nan)
     return rows
-
-
-def _take(data: Tensor, positions: Tensor, axis: int) -> Tensor:
-    """On CPU, the gradient adds up a run of memory at a time. So short runs are made long."""
-    is_static = not jax.export.is_symbolic_dim(data.size * positions.size)
-    takes_most = is_static and 2 * positions.size >= data.shape[axis]
-    is_slow = takes_most and math.prod(data.shape[axis + 1 :]) <= _SHORT_RUN
-    if is_known(data) or target().platform != "cpu" or not is_slow:
-        return pick(data, (slice(None),) * axis + (positions,))
-    rows, listed = pick(jnp.moveaxis(data, axis, 0), (positions,)), np.arange(positions.ndim)
-    return jnp.moveaxis(rows, listed.tolist(), (listed + axis).tolist())
 
 
 def _as_slice(data: Tensor, indices: Tensor, axis: int) -> Array | None:

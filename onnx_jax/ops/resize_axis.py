@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from onnx_jax.kernels.division import divide
+from onnx_jax.kernels.short_rows import indexed_along
 from onnx_jax.ops.bounds import check_table
 from onnx_jax.ops.values import Tensor, is_known, namespace
 
@@ -89,7 +90,7 @@ def picked(x: Tensor, axis: int, indices: Tensor) -> Tensor:
         times = len(indices) // size
         if np.array_equal(indices, np.arange(size).repeat(times)):
             return x.repeat(times, axis)
-    return x.take(indices, axis, mode="clip")
+    return indexed_along(lambda x, at: x.take(indices, at, mode="clip"), x, axis, indices.size)
 
 
 def filtered(
@@ -116,9 +117,13 @@ def filtered(
     weights = weights.astype(jnp.finfo(x.dtype).dtype)
     if len(offsets) > MOST_UNROLLED_TAPS:
         return jnp.moveaxis(_rows_added_up(jnp.moveaxis(x, axis, 0), indices, weights), 0, axis)
-    weights = along(weights, axis, x.ndim)
-    first, *others = (picked(x, axis, index) * weight for index, weight in zip(indices, weights))
-    return _with_stored_derivative(sum(others, first))
+
+    def add_taps(x: Array, axis: int) -> Array:
+        taps = zip(indices, along(weights, axis, x.ndim))
+        first, *others = (picked(x, axis, index) * weight for index, weight in taps)
+        return _with_stored_derivative(sum(others, first))
+
+    return indexed_along(add_taps, x, axis, indices.size)
 
 
 def _rows_added_up(x: Array, indices: Tensor, weights: Tensor) -> Array:

@@ -128,6 +128,18 @@ def test_group_normalization_is_recognised(rewritten, grouped, is_fused):
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+@pytest.mark.parametrize("read", ["Slice({}, one, end, one)", "Gather <axis = 1> ({}, order)"])
+def test_each_step_of_a_stencil_is_fenced(rewritten, read):
+    steps = "".join(
+        f"r{n} = {read.format(f'x{n}')} p{n} = Pad(r{n}, pads) x{n + 1} = Sub(p{n}, x{n})\n"
+        for n in range(4)
+    )
+    ints = {"one": [1], "end": [99], "order": np.arange(79)[::-1], "pads": [0, 0, 0, 1]}
+    proto = parse(f"g (float[80,80] x0) => (x4) {{ {steps} }}", **ints)
+    assert op_types(rewritten(proto, x0=normal(80, 80))).count("optimization_barrier") == 3
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
 def test_a_residual_stream_is_fenced(rewritten):
     text = """g (float[1,8,32,32] x) => (y) {
         first = Conv(x, w)
