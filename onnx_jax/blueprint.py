@@ -18,12 +18,13 @@ from onnx_jax.graph import Graph, Node, ValueInfo, needed_for
 from onnx_jax.inputs import by_name, checked, complete
 from onnx_jax.kernels.target import Precision
 from onnx_jax.ops.gradient import outline_gradients
-from onnx_jax.ops.moving_slices import split_moving_slices
+from onnx_jax.ops.moving_slices import with_split_slices
 from onnx_jax.ops.random import needs_key
 from onnx_jax.ops.values import NeedsHost, concrete
 from onnx_jax.quantized_pairs import join_quantized_pairs
 from onnx_jax.roles import Roles
 from onnx_jax.specs import TensorSpec
+from onnx_jax.tracing.compiler import is_outermost
 from onnx_jax.tracing.linking import UserOps, link
 from onnx_jax.tracing.runner import Runner
 from onnx_jax.tracing.specialize import Need, Weight
@@ -97,6 +98,10 @@ class Blueprint:
     def _trip_counts(self) -> dict[str, Node]:
         return trip_count_inputs(self.graph, self.accepted)
 
+    @cached_property
+    def _for_direct_calls(self) -> Graph:
+        return with_split_slices(self.graph)
+
     def run(
         self,
         weights: Weights,
@@ -120,6 +125,7 @@ class Blueprint:
         given = checked(by_name(self.inputs, positional, named), self.accepted)
         given = complete(given, self.inputs)
         pinned = pinned_counts(self._trip_counts, given, weights)
+        graph = graph or (self._for_direct_calls if is_outermost() else None)
         plan = self.plan(frozenset(given), not jax.enable_x64.value, graph, pinned)
         return plan, {name + GIVEN: value for name, value in given.items()}
 
@@ -135,7 +141,7 @@ class Blueprint:
         key = (given, narrow, graph, pinned)
         if key not in self._plans:
             inputs = {name: info for name, info in self.accepted.items() if name in given}
-            whole = with_boundary(graph.map_nodes(split_moving_slices), inputs, narrow=narrow)
+            whole = with_boundary(graph, inputs, narrow=narrow)
             used = Graph(needed_for(whole.outputs, whole.nodes), (), whole.outputs)
             weights = {name: Weight(spec) for name, spec in self.weights.items()}
             needs = tuple(Need(self._trip_counts[n], n + GIVEN, n + GIVEN) for n in pinned)

@@ -66,7 +66,8 @@ class _Loop:
     def __init__(self, body: Subgraph, bound: Any, condition: Any, initial: Any) -> None:
         self.body, self.bound, self.initial = body, bound, initial
         # With a trip count and no condition, the specification ignores the body's condition.
-        self.counted = condition is None and bound is not None
+        # One that the body hands back stops nothing either.
+        self.counted = bound is not None and (condition is None or hands_through(body.graph, -1))
         self.condition = np.array(True) if condition is None else condition
         self.scanned = len(body.graph.outputs) - 1 - len(initial)
         # Two kinds of value need no carrying: one that never changes, and so may stay known, and a

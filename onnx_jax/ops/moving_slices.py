@@ -61,11 +61,24 @@ _EXTENT = Operator(_extent, static=("axes", "steps"), peek=("shape", "starts", "
 _WINDOW = Operator(_window, ("extent", "axes", "steps"), peek=("starts", "ends"), folds=True)
 
 
-def split_moving_slices(loop: Node) -> list[Node]:
-    """For `Graph.map_nodes`. Any node but a Loop stays as it is."""
-    if loop.linked is not find("", "Loop", 1):
-        return [loop]
-    body = loop.subgraphs["body"]
+def with_split_slices(graph: Graph) -> Graph:
+    """The graph, for loops that run on the host. It is the same one if none has a moving Slice.
+
+    Under `jit` an extent would be hidden, so there each iteration has to be compiled for itself.
+    """
+
+    def change(node: Node) -> list[Node]:
+        if node.linked is not find("", "Loop", 1):
+            return [node]
+        return [
+            replace(node, attributes={**node.attributes, "body": _split(node.subgraphs["body"])})
+        ]
+
+    changed = graph.map_nodes(change)
+    return changed if any(node.operator is _EXTENT for node in changed.walk()) else graph
+
+
+def _split(body: Graph) -> Graph:
     changing = set(body.inputs)
     for node in body.walk():
         if node.op_type not in ("Shape", "Size") and changing.intersection(node.reads):
@@ -84,7 +97,7 @@ def split_moving_slices(loop: Node) -> list[Node]:
             replace(part, inputs=(x, extent, *bounds), linked=_WINDOW),
         ]
 
-    return [replace(loop, attributes={**loop.attributes, "body": body.map_nodes(split)})]
+    return body.map_nodes(split)
 
 
 def with_even_extents(body: Subgraph, arguments: list[Any]) -> tuple[Subgraph, Subgraph]:
@@ -92,7 +105,7 @@ def with_even_extents(body: Subgraph, arguments: list[Any]) -> tuple[Subgraph, S
 
     The second result is the same, but its condition says whether the guess has held.
     """
-    graph = body.graph
+    graph = _split(body.graph)
     measures = [node for node in graph.nodes if node.operator is _EXTENT]
     if not measures:
         raise NeedsHost

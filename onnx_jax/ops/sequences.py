@@ -12,6 +12,8 @@ from onnx_jax.ops.registry import op
 from onnx_jax.ops.shapes import concat, split, squeeze, unsqueeze
 from onnx_jax.ops.values import Tensor, ints, is_known, is_text, normalize_axis, static
 
+_MANY_ITEMS = 16
+
 
 @op("SequenceEmpty", since=11)
 def sequence_empty(*, dtype: int = 1) -> list[Tensor]:
@@ -80,14 +82,22 @@ def split_to_sequence(
     if not sizes and size == 0:
         return []
     pieces = split(x, sizes, axis=axis, num_outputs=len(sizes))
-    return [squeeze(p, [axis]) if lengths is None and not keepdims else p for p in pieces]
+    # The standard ignores `keepdims` beside any lengths, but PyTorch's `unbind` gives a scalar 1.
+    drops_axis = not keepdims and (lengths is None or lengths.tolist() == 1)
+    return [squeeze(piece, [axis]) for piece in pieces] if drops_axis else list(pieces)
 
 
 @op("ConcatFromSequence", since=11)
 def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
     if not sequence:
         raise ValueError("an empty sequence has nothing to concatenate")
-    return concat(*(unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
+    items = [unsqueeze(x, [axis]) if new_axis else x for x in sequence]
+    if len(items) < _MANY_ITEMS or len({x.shape for x in items}) > 1 or is_text(items[0]):
+        return concat(*items, axis=axis)
+    # If they are the rows of one array, as a loop's are, XLA sees that here and compiles no slices.
+    axis, rows = normalize_axis(axis, items[0].ndim), jnp.stack(sequence)
+    rows = rows.reshape(len(items), *items[0].shape)
+    return lax.collapse(jnp.moveaxis(rows, 0, axis), axis, axis + 2)
 
 
 @op("Optional", since=15)

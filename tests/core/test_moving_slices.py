@@ -66,6 +66,14 @@ def test_a_window_that_the_end_cuts_short_is_never_moved_back(size, count):
         assert onnx_jax.load(source)(normal(size)).shape == (0,)
 
 
+def test_many_windows_of_two_extents_share_programs_and_run_under_jit():
+    source, x = windows("start = Mul(index, two) end = Add(start, two)", 130), normal(259)
+    with compilations() as compiled:
+        check(source, {"x": x}, jit=False)
+    assert len(compiled) < 10
+    assert_same([jax.jit(onnx_jax.load(source))(x)], onnx_runtime(source, {"x": x}), atol=1e-5)
+
+
 def test_windows_from_an_offset_that_is_an_input():
     bounds = "start = Add(index, offset) end = Add(start, two)"
     source, x = windows(bounds, 150, "float[N] x, int64 offset"), normal(160)

@@ -58,6 +58,21 @@ def test_unstack_and_stack():
     np.testing.assert_array_equal(run(parse(graph), X)[0], X["x"].T)
 
 
+@pytest.mark.parametrize("lengths", [1, [1] * 5])
+def test_pytorchs_unbind_drops_the_axis(lengths):
+    graph = "g (float[5, 3] x) => (seq(float) y) { y = SplitToSequence<keepdims = 0>(x, lengths) }"
+    assert_matches_onnx_runtime(parse(graph, lengths=lengths), X)
+
+
+@pytest.mark.parametrize(("axis", "new_axis"), [(0, 0), (-1, 0), (1, 0), (0, 1), (2, 1), (-1, 1)])
+def test_many_items_are_joined(axis, new_axis):
+    graph = f"""g (float[40, 3, 4] x) => (y) {{
+        pairs = SplitToSequence(x, two)
+        y = ConcatFromSequence<axis = {axis}, new_axis = {new_axis}>(pairs)
+    }}"""
+    assert_matches_onnx_runtime(parse(graph, two=2), {"x": normal(40, 3, 4)})
+
+
 def test_position_may_be_traced_among_equal_shapes():
     graph = """g (float[5, 3] x, int64 at) => (float[3] y) {
         rows = SplitToSequence<keepdims = 0>(x)

@@ -26,6 +26,8 @@ writes this page.
 - Strings, maps and 6-bit floats stay on the host, so a node that has one can't be jitted.
 - An `If` whose branches differ in shape needs its condition known. So does a `Loop` whose shapes
   grow, and a `Loop` with no bound has no reverse gradient.
+- `SplitToSequence` heeds `keepdims` beside a scalar `split` of 1, as ONNX Runtime does. The
+  standard ignores it there, but PyTorch's `unbind` relies on it.
 - A `QuantizeLinear` and `DequantizeLinear` pair passes gradients straight through inside its range.
 - Before jaxlib 0.12, `ReduceMax`, `ReduceMin` and a summed `Relu` may overlook a NaN in a large
   tensor on the CPU.
