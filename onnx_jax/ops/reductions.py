@@ -73,9 +73,12 @@ def reduce_prod(x: Tensor, axes: Axes) -> Tensor:
 
 @_reduction("ReduceMean")
 def reduce_mean(x: Array, axes: Axes) -> Array:
-    """Integers are summed in 64 bits, and their mean rounds toward zero."""
+    """Integers are summed in 64 bits, and their mean rounds toward zero.
+
+    The mean of nothing is 0, as in ONNX Runtime. PyTorch's EmbeddingBag relies on it.
+    """
     total = reduced(jnp.sum, x, axes)
-    count = jnp.asarray(math.prod(x.shape[axis] for axis in axes), total.dtype)
+    count = jnp.asarray(jax.core.max_dim(math.prod(x.shape[axis] for axis in axes), 1), total.dtype)
     return divide(total, count) if is_float(x) else lax.div(total, count)
 
 

@@ -60,6 +60,12 @@ def test_float16_accumulates_in_float32():
     assert op("CumSum")(np.ones(4096, np.float16), 0)[-1] == 4096
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_the_mean_of_nothing_is_zero(dtype):
+    model, feeds = node_model("ReduceMean", [np.zeros((0, 3), dtype)], opset=11, axes=[0])
+    assert_matches_onnx_runtime(model, feeds)
+
+
 def test_integer_mean_is_exact_and_rounds_toward_zero():
     x = np.int64([[2**60 + 1, 2**60 + 4], [-1, -2]])
     assert_same(run(*node_model("ReduceMean", [x, [1]], keepdims=0)), [np.int64([2**60 + 2, -1])])

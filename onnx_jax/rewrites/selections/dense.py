@@ -47,5 +47,5 @@ def put_rows(mask: Array, rows: Array, x: Array) -> Array:
 
 def sum_rows(mask: Array, rows: Array, *, mean: bool, keep: int) -> Array:
     total = jnp.where(_by_row(mask, rows), widened(rows), 0).sum(keepdims=bool(keep))
-    count = (mask.sum() * math.prod(rows.shape[1:])).astype(total.dtype)
+    count = jnp.maximum(mask.sum() * math.prod(rows.shape[1:]), 1).astype(total.dtype)
     return (total / count if mean else total).astype(rows.dtype)
