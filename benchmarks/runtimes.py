@@ -80,16 +80,22 @@ class OnnxJax(Runtime):
 
 
 class Jitted(OnnxJax):
-    """Scalar inputs are settings, such as a sample rate that selects a branch, and are bound."""
+    """Scalar inputs are bound if they set a shape, as a sample rate that selects a branch may."""
 
     name = "jit"
 
     def transformed(self) -> Callable[..., Any]:
-        settings = {name: value for name, value in self.case.inputs().items() if not value.ndim}
-        return self.jax.jit(self.model.bind(settings) if settings else self.model)
+        from onnx_jax import DynamicShapeError
+
+        inputs, self.settings = self.case.inputs(), {}
+        try:
+            self.jax.eval_shape(self.model, inputs)
+        except DynamicShapeError:
+            self.settings = {name: value for name, value in inputs.items() if not value.ndim}
+        return self.jax.jit(self.model.bind(self.settings) if self.settings else self.model)
 
     def call_on(self, inputs: Inputs) -> Call:
-        return super().call_on({name: value for name, value in inputs.items() if value.ndim})
+        return super().call_on({name: x for name, x in inputs.items() if name not in self.settings})
 
 
 class OnnxRuntime(Runtime):

@@ -2,10 +2,32 @@
 
 from fnmatch import fnmatchcase
 
-from models.zoo import derived, language, layers, light, listening, speaking, tabular, text, vision
+from models.zoo import (
+    derived,
+    language,
+    layers,
+    light,
+    listening,
+    simulation,
+    speaking,
+    tabular,
+    text,
+    vision,
+)
 from models.zoo.entry import Entry
 
-FAMILIES = (vision, text, light, speaking, listening, derived, language, tabular, layers)
+FAMILIES = (
+    vision,
+    text,
+    light,
+    speaking,
+    listening,
+    derived,
+    language,
+    tabular,
+    simulation,
+    layers,
+)
 ZOO = {entry.name: entry for family in FAMILIES for entry in family.ENTRIES}
 
 

@@ -1,8 +1,8 @@
 """Stops the fusions with which XLA slows a network down on CPU.
 
-It recomputes a residual stream from its start for every layer that reads it, and it pulls the
-products before a reduction into that reduction's kernel, where they run at half speed. It also
-runs a window's loop in the order of a Transpose that follows, which is not vectorised.
+It recomputes a residual stream or a stencil from its start for every node that reads it, and it
+pulls the products before a reduction into that reduction's kernel, where they run at half speed. It
+also runs a window's loop in the order of a Transpose that follows, which is not vectorised.
 """
 
 from collections import Counter

@@ -20,6 +20,7 @@ STATIC = select(
         *("resnet50", "resnet50_bn", "mobilenetv2", "vit", "vit_dynamo", "light_*", "detr"),
         *("convnext", "swin", "regnet", "efficientnet", "segformer", "deeplab"),
         *("minilm", "bert", "bert_dynamo", "whisper_*", "silero*"),
+        *("graph_network", "chamfer", "stencil", "sliding_window"),
     ]
 )
 GENERATOR = "/decoder/decoder/generator"

@@ -28,6 +28,7 @@ writes this page.
   grow, and a `Loop` with no bound has no reverse gradient.
 - `SplitToSequence` heeds `keepdims` beside a scalar `split` of 1, as ONNX Runtime does. The
   standard ignores it there, but PyTorch's `unbind` relies on it.
+- The standard leaves the mean of no elements undefined. `ReduceMean` gives 0, as ONNX Runtime does.
 - A `QuantizeLinear` and `DequantizeLinear` pair passes gradients straight through inside its range.
 - Before jaxlib 0.12, `ReduceMax`, `ReduceMin` and a summed `Relu` may overlook a NaN in a large
   tensor on the CPU.
