@@ -15,6 +15,7 @@ from onnx_jax.rewrites.editor import Editor
 from onnx_jax.rewrites.fences import add_fences
 from onnx_jax.rewrites.gelu import fuse_gelu
 from onnx_jax.rewrites.group_normalization import fuse_group_normalization
+from onnx_jax.rewrites.guarded_softmax import guard_softmax
 from onnx_jax.rewrites.integer_products import use_integer_products
 from onnx_jax.rewrites.layer_normalization import fuse_layer_normalization
 from onnx_jax.rewrites.log_softmax import fuse_log_softmax
@@ -40,6 +41,7 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(fuse_gelu)
     editor.apply(fuse_log_softmax)
     editor.apply(fuse_attention)
+    editor.apply(guard_softmax)
     editor.apply(index_whole_rows)
     skip_unread_rows(editor)
     if target().platform == "gpu":

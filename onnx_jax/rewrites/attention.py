@@ -12,6 +12,7 @@ from onnx_jax.kernels.surrogates import with_surrogate
 from onnx_jax.ops.registry import Operator
 from onnx_jax.rewrites.broadcasts import unbroadcast
 from onnx_jax.rewrites.editor import Editor, kind
+from onnx_jax.rewrites.guarded_softmax import behind_nan_guard
 from onnx_jax.rewrites.products import scaled
 
 
@@ -19,7 +20,7 @@ def fuse_attention(editor: Editor, node: Node) -> bool:
     if kind(node) != "MatMul":
         return False
     weights, value = node.inputs
-    unguarded = _before_nan_guard(editor, weights)
+    unguarded = behind_nan_guard(editor, editor.private_source(weights, "Where")) or weights
     softmax = editor.source(unguarded, "Softmax")
     shape = editor.spec(weights).shape
     if (
@@ -47,17 +48,6 @@ def fuse_attention(editor: Editor, node: Node) -> bool:
             )
             return True
     return False
-
-
-def _before_nan_guard(editor: Editor, name: str) -> str:
-    """Torch follows the softmax with `where(isnan(p), 0, p)`, for rows that are wholly masked."""
-    if where := editor.private_source(name, "Where"):
-        test, zero, weights = where.inputs
-        is_nan = editor.source(test, "IsNaN")
-        same_shape = editor.spec(name) == editor.spec(weights)
-        if is_nan and is_nan.inputs == (weights,) and editor.number(zero) == 0 and same_shape:
-            return weights
-    return name
 
 
 def attention(

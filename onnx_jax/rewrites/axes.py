@@ -5,6 +5,7 @@ from onnx_jax.ops.values import ints
 from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.rewrites.fences import FENCE
+from onnx_jax.rewrites.guarded_softmax import GUARDED_SOFTMAX
 from onnx_jax.specs import TensorSpec
 
 _PER_SAMPLE = {
@@ -36,6 +37,8 @@ def _leading_axes(editor: Editor, node: Node, axis: int) -> list[int | None] | N
     broadcast = [at if at >= 0 and sizes[at] != 1 else None for sizes, at in aligned]
 
     if node.operator.elementwise or node.operator is FENCE:
+        return broadcast
+    if node.operator is GUARDED_SOFTMAX and axis < attributes["axis"] % rank:
         return broadcast
     if node.operator is ATTENTION and axis < rank - 1:
         return [axis, None, None, *broadcast[3:]] if axis == rank - 2 else broadcast

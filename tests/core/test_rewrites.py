@@ -227,6 +227,21 @@ def test_decomposed_transformer_layers_are_recognised(rewritten):
     assert op_types(nodes) == ["LayerNormalization", "Transpose", "attention", "MatMul", "Gelu"]
 
 
+def test_a_wholly_masked_row_of_a_guarded_softmax_has_no_gradient():
+    text = """g (float[3,4] x, float[3,4] mask) => (y) {
+        scores = Add(x, mask)
+        weights = Softmax(scores)
+        is_nan = IsNaN(weights)
+        y = Where(is_nan, zero, weights)
+    }"""
+    proto, x, gains = parse(text, zero=np.float32(0)), normal(3, 4), normal(3, 4, seed=1)
+    mask = np.where(np.tri(3, 4, -1), 0, -np.inf).astype(np.float32)
+    assert_matches_onnx_runtime(proto, {"x": x, "mask": mask})
+    [y] = onnx_runtime(proto, {"x": x, "mask": mask})
+    gradient = jax.grad(lambda x: (onnx_jax.load(proto)(x, mask) * gains).sum())(x)
+    assert_close(gradient, y * (gains - (y * gains).sum(1, keepdims=True)))
+
+
 def test_only_the_class_token_goes_through_the_last_layer(rewritten):
     text = f"g (float[2,5,8] x) => (y) {{ {BLOCK} y = Gather <axis = 1> (out, last) }}"
     nodes = rewritten(parse(text, opset=12, last=-1, **BLOCK_TENSORS), x=normal(2, 5, 8))
