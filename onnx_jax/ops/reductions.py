@@ -36,8 +36,10 @@ def _reduction(name: str, *, folds: bool = False) -> Callable[..., Callable[...,
         def reduce(
             x: Tensor, axes: Ints | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
         ) -> Tensor:
-            listed = [] if axes is None else [normalize_axis(axis, x.ndim) for axis in ints(axes)]
-            chosen = tuple(sorted({*listed}) if listed or noop_with_empty_axes else range(x.ndim))
+            rank = x.ndim or 1  # As in PyTorch and ONNX Runtime, a scalar has an axis to name.
+            listed = [] if axes is None else [normalize_axis(axis, rank) for axis in ints(axes)]
+            chosen = tuple(sorted({*listed}) if listed or noop_with_empty_axes else range(rank))
+            chosen = chosen[: x.ndim]
             xp = namespace(x)
             result = xp.asarray(formula(widened(x), chosen), x.dtype)
             return xp.expand_dims(result, chosen) if keepdims else result

@@ -66,6 +66,12 @@ def test_the_mean_of_nothing_is_zero(dtype):
     assert_matches_onnx_runtime(model, feeds)
 
 
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_a_scalar_may_be_reduced_along_its_last_axis(keepdims):
+    options = {"opset": 11, "axes": [-1], "keepdims": keepdims}
+    assert_matches_onnx_runtime(*node_model("ReduceMax", [np.float32(-3)], **options))
+
+
 def test_integer_mean_is_exact_and_rounds_toward_zero():
     x = np.int64([[2**60 + 1, 2**60 + 4], [-1, -2]])
     assert_same(run(*node_model("ReduceMean", [x, [1]], keepdims=0)), [np.int64([2**60 + 2, -1])])
