@@ -50,7 +50,7 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     if not target().derivatives:
         return region.while_above(_SMALLEST_BYTES).as_loop(run_in_slices, steps)
     nodes = _worth_rerunning(graph, region.nodes, steps)
-    return region._replace(nodes=nodes).as_loop(rerun_in_slices, steps) if nodes else graph
+    return region._replace(nodes=nodes).as_loop(rerun_in_slices, steps)
 
 
 def _worth_rerunning(graph: StaticGraph, nodes: list[Node], steps: int) -> list[Node]:

@@ -14,7 +14,7 @@ from onnx_jax.ops.registry import Operator
 from onnx_jax.ops.resize_axis import CROP
 from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.axes import axes_behind
-from onnx_jax.rewrites.editor import Editor, is_layer, kind
+from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.specs import StaticGraph, TensorSpec
 from onnx_jax.tracing.slice_loops import Batch
 
@@ -53,14 +53,22 @@ class Region(NamedTuple):
         return -(-self.batch.size // max(1, self.batch.size * limit // self.largest))
 
     def while_above(self, least: int) -> "Region":
-        """Up to the last node that makes so many bytes, or that shrinks them with no weights."""
+        """Up to the last node that makes or reads so many bytes.
+
+        That is no Transpose, which would join the loop's write of its result, on one core.
+        """
         large = {n.outputs[0] for n in self.nodes if bytes_of(self.graph, n.outputs[0]) >= least}
-        touched = ((*node.outputs, *(() if is_layer(node) else node.inputs)) for node in self.nodes)
-        ends = (at + 1 for at, names in enumerate(touched) if large.intersection(names))
+        ends = (
+            at + 1
+            for at, node in enumerate(self.nodes)
+            if kind(node) != "Transpose" and large.intersection((*node.inputs, *node.outputs))
+        )
         return self._replace(nodes=self.nodes[: max(ends, default=0)])
 
     def as_loop(self, loop: Callable[..., Any], steps: int) -> StaticGraph:
         """The graph, with one of `slice_loops` for the nodes."""
+        if not self.nodes:
+            return self.graph
         graph, (before, after) = self.graph, _around(self.graph, self.nodes)
         known = {name: value for name, value in graph.known.items() if name not in self.sliced}
         part = StaticGraph(tuple(self.nodes), self.outputs, graph.specs, known, graph.fixed)
