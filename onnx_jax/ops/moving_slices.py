@@ -59,12 +59,14 @@ def _window(
 
 _EXTENT = Operator(_extent, static=("axes", "steps"), peek=("shape", "starts", "ends"))
 _WINDOW = Operator(_window, ("extent", "axes", "steps"), peek=("starts", "ends"), folds=True)
+_KNOWN = Operator(lambda *values: values, static=("values",))
+_HALVES_AGREE = Operator(lambda *parts: jnp.array_equal(*jnp.concatenate(parts).reshape(2, -1)))
 
 
 def with_split_slices(graph: Graph) -> Graph:
-    """The graph, for loops that run on the host. It is the same one if none has a moving Slice.
+    """For direct calls, where a loop on the host can read each extent. `jit` would hide them.
 
-    Under `jit` an extent would be hidden, so there each iteration has to be compiled for itself.
+    A graph with no moving Slice comes back as it is, so that it keeps one plan for all calls.
     """
 
     def change(node: Node) -> list[Node]:
@@ -125,7 +127,3 @@ def with_even_extents(body: Subgraph, arguments: list[Any]) -> tuple[Subgraph, S
     held = Node("Slice", compared, (f"{names[0]}#held",), linked=_HALVES_AGREE)
     checking = Graph((*others, *seen, held), graph.inputs, (*held.outputs, *graph.outputs[1:]))
     return replace(body, graph=replace(graph, nodes=others)), replace(body, graph=checking)
-
-
-_KNOWN = Operator(lambda *values: values, static=("values",))
-_HALVES_AGREE = Operator(lambda *parts: jnp.array_equal(*jnp.concatenate(parts).reshape(2, -1)))

@@ -10,7 +10,15 @@ from onnx_jax.ops import faults
 from onnx_jax.ops.bounds import check_pieces
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.shapes import concat, split, squeeze, unsqueeze
-from onnx_jax.ops.values import Tensor, ints, is_known, is_text, normalize_axis, static
+from onnx_jax.ops.values import (
+    Tensor,
+    ints,
+    is_known,
+    is_text,
+    normalize_axis,
+    static,
+    stays_on_host,
+)
 
 _MANY_ITEMS = 16
 
@@ -92,7 +100,7 @@ def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0
     if not sequence:
         raise ValueError("an empty sequence has nothing to concatenate")
     items = [unsqueeze(x, [axis]) if new_axis else x for x in sequence]
-    if len(items) < _MANY_ITEMS or len({x.shape for x in items}) > 1 or is_text(items[0]):
+    if len(items) < _MANY_ITEMS or len({x.shape for x in items}) > 1 or stays_on_host(items[0]):
         return concat(*items, axis=axis)
     # If they are the rows of one array, as a loop's are, XLA sees that here and compiles no slices.
     axis, rows = normalize_axis(axis, items[0].ndim), jnp.stack(sequence)

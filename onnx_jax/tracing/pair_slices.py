@@ -10,8 +10,10 @@ from onnx_jax.specs import StaticGraph
 from onnx_jax.tracing.slice_loops import Batch, rerun_in_slices
 from onnx_jax.tracing.slice_regions import bytes_of, region_from, wants_slices
 
-_SLICE_BYTES, _FEWEST_BYTES = 2 * 2**20, 8 * 2**20
-_LEAST_GROWTH = 8
+_SLICE_BYTES = 2 * 2**20
+
+_FEWEST_BYTES, _LEAST_GROWTH = 8 * 2**20, 8
+"""Of a result that counts as all pairs, and its size over that of its larger operand."""
 
 
 def in_pair_slices(graph: StaticGraph) -> StaticGraph:
@@ -21,7 +23,8 @@ def in_pair_slices(graph: StaticGraph) -> StaticGraph:
         batch = _rows(graph, pairings[0])
         starts = {node for node in pairings if _rows(graph, node) == batch}
         region = region_from(graph, starts, batch, barred=layers).while_above(_FEWEST_BYTES)
-        if 0 < 2 * sum(bytes_of(graph, name) for name in region.outputs) <= region.largest:
+        written = sum(bytes_of(graph, name) for name in region.outputs)
+        if 0 < written <= region.largest / 2:
             graph = region.as_loop(rerun_in_slices, region.steps_for(_SLICE_BYTES))
         done = {pairings[0], *region.nodes}
         pairings = [node for node in pairings if node not in done]
