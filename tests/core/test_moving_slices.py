@@ -10,7 +10,7 @@ from tests.helpers import assert_same, compilations, normal, onnx_runtime, seeds
 
 
 def windows(bounds, count, inputs="float[N] x", **constants):
-    """For each iteration, the sum of a Slice from `start` to `end`, each element weighted."""
+    """For each iteration, a number that depends on the order of `x[start:end:step]`."""
     text = f"""g ({inputs}) => (y) {{
         last, y = Loop(count, yes, first) <body = b (int64 i, bool going, int64[1] at)
                 => (bool on, int64[1] next, float row) {{

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import onnx_jax
+from tests.core.padding_helpers import counting_padded_runs
 from tests.helpers import assert_matches_onnx_runtime, assert_same, normal, parse
 
 DATA = (4, 6, 5)
@@ -93,9 +94,11 @@ def test_a_graph_network_takes_any_number_of_edges():
     [edges] = jax.export.symbolic_shape("edges")
     specs = [jax.ShapeDtypeStruct(shape, np.int32) for shape in [(edges,), (edges, 1)]]
     exported = jax.export.export(jax.jit(model))(x, *specs)
-    for count in [*range(20, 32), 1]:  # Enough lengths for a padded program.
-        source, sink = rng.integers(0, 6, (2, count), np.int32)
-        expected = x.copy()
-        np.add.at(expected, sink, x[source])
-        assert_same(model(x, source, sink[:, None]), expected, atol=1e-5)
-        assert_same(exported.call(x, source, sink[:, None]), expected, atol=1e-5)
+    with counting_padded_runs() as padded:
+        for count in [*range(20, 40), 1]:
+            source, sink = rng.integers(0, 6, (2, count), np.int32)
+            expected = x.copy()
+            np.add.at(expected, sink, x[source])
+            assert_same(model(x, source, sink[:, None]), expected, atol=1e-5)
+            assert_same(exported.call(x, source, sink[:, None]), expected, atol=1e-5)
+    assert padded

@@ -12,6 +12,7 @@ from tests.helpers import (
     node_model,
     normal,
     onnx_runtime,
+    parse,
     run,
 )
 
@@ -64,6 +65,17 @@ def test_float16_accumulates_in_float32():
 def test_the_mean_of_nothing_is_zero(dtype):
     model, feeds = node_model("ReduceMean", [np.zeros((0, 3), dtype)], opset=11, axes=[0])
     assert_matches_onnx_runtime(model, feeds)
+
+
+def test_the_mean_of_an_empty_selection_is_zero_under_jit():
+    proto = parse("""g (float[3] x, bool[3] mask) => (y) {
+        positions = NonZero(mask)
+        coordinates = Transpose(positions)
+        selected = GatherND(x, coordinates)
+        y = ReduceMean <keepdims = 0> (selected)
+    }""")
+    feeds = {"x": normal(3), "mask": np.zeros(3, bool)}
+    assert_same([jax.jit(onnx_jax.load(proto))(feeds)], onnx_runtime(proto, feeds))
 
 
 @pytest.mark.parametrize("keepdims", [0, 1])
