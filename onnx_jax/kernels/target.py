@@ -27,6 +27,11 @@ class Target(NamedTuple):
         return self.derivatives and not self.prepared
 
     @property
+    def loops_over_rows(self) -> bool:
+        """Whether to take a large batch in slices. A loop over rows would undo their sharding."""
+        return self.platform == "cpu" and jax.device_count() == 1
+
+    @property
     def is_avx2(self) -> bool:
         """Whether it is an x86 processor whose widest vectors have 256 bits."""
         features = _cpu_features() if self.platform == "cpu" else set()

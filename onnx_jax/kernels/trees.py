@@ -53,8 +53,7 @@ def evaluate(forest: Forest, x: Array, reduction: Reduction) -> Array:
 
 
 def _count_blocks(forest: Forest, x: Array) -> int:
-    # A loop over the rows would undo their sharding.
-    if target().platform != "cpu" or jax.device_count() > 1 or jax.export.is_symbolic_dim(x.size):
+    if not target().loops_over_rows or jax.export.is_symbolic_dim(x.size):
         return 1
     most = max(_BLOCK_VALUES // x.shape[1], 8 * _MANY_ROWS)
     if forest.values.shape[1] == 1 and jax.__version_info__ < (0, 11):

@@ -99,13 +99,13 @@ def split_to_sequence(
 def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
     if not sequence:
         raise ValueError("an empty sequence has nothing to concatenate")
-    items = [unsqueeze(x, [axis]) if new_axis else x for x in sequence]
-    if len(items) < _MANY_ITEMS or len({x.shape for x in items}) > 1 or stays_on_host(items[0]):
-        return concat(*items, axis=axis)
+    first = sequence[0]
+    if len(sequence) < _MANY_ITEMS or len({x.shape for x in sequence}) > 1 or stays_on_host(first):
+        return concat(*(unsqueeze(x, [axis]) if new_axis else x for x in sequence), axis=axis)
     # If they are the rows of one array, as a loop's are, XLA sees that here and compiles no slices.
-    axis, rows = normalize_axis(axis, items[0].ndim), jnp.stack(sequence)
-    rows = rows.reshape(len(items), *items[0].shape)
-    return lax.collapse(jnp.moveaxis(rows, 0, axis), axis, axis + 2)
+    axis = normalize_axis(axis, first.ndim + bool(new_axis))
+    rows = jnp.moveaxis(jnp.stack(sequence), 0, axis)
+    return rows if new_axis else lax.collapse(rows, axis, axis + 2)
 
 
 @op("Optional", since=15)

@@ -14,7 +14,7 @@ from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import is_layer, kind
 from onnx_jax.specs import StaticGraph
 from onnx_jax.tracing.slice_loops import Batch, rerun_in_slices, run_in_slices
-from onnx_jax.tracing.slice_regions import bytes_of, region_from, wants_slices
+from onnx_jax.tracing.slice_regions import bytes_of, region_from
 
 _IMAGE_BYTES, _ROW_BYTES = 7 * 2**20, 13 * 2**20
 """Of the largest value in a slice. Matrices serve fewer rows than filters do, so they get more."""
@@ -76,7 +76,7 @@ def _gain_of_rerunning(graph: StaticGraph, node: Node, steps: int) -> float:
 
 def _layers(graph: StaticGraph) -> list[Node]:
     """The nodes that call for slices."""
-    if not wants_slices():
+    if not target().loops_over_rows:
         return []
     varying = (n for n in graph.nodes if is_layer(n) and n.outputs[0] not in graph.fixed)
     return [node for node in varying if graph.specs[node.outputs[0]].ndim >= 2]

@@ -4,11 +4,12 @@ All distances between points, or a mixture's densities, then never fill more tha
 """
 
 from onnx_jax.graph import Node
+from onnx_jax.kernels.target import target
 from onnx_jax.rewrites.attention import ATTENTION
 from onnx_jax.rewrites.editor import is_layer
 from onnx_jax.specs import StaticGraph
 from onnx_jax.tracing.slice_loops import Batch, rerun_in_slices
-from onnx_jax.tracing.slice_regions import bytes_of, region_from, wants_slices
+from onnx_jax.tracing.slice_regions import bytes_of, region_from
 
 _SLICE_BYTES = 2 * 2**20
 
@@ -17,7 +18,9 @@ _FEWEST_BYTES, _LEAST_GROWTH = 8 * 2**20, 8
 
 
 def in_pair_slices(graph: StaticGraph) -> StaticGraph:
-    pairings = [node for node in graph.nodes if wants_slices() and _is_pairing(graph, node)]
+    if not target().loops_over_rows:
+        return graph
+    pairings = [node for node in graph.nodes if _is_pairing(graph, node)]
     layers = {node for node in graph.nodes if is_layer(node) or node.operator is ATTENTION}
     while pairings:
         batch = _rows(graph, pairings[0])

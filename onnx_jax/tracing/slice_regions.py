@@ -6,10 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-
 from onnx_jax.graph import Node
-from onnx_jax.kernels.target import target
 from onnx_jax.ops.registry import Operator
 from onnx_jax.ops.resize_axis import CROP
 from onnx_jax.ops.values import is_small
@@ -17,10 +14,6 @@ from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.specs import StaticGraph, TensorSpec
 from onnx_jax.tracing.slice_loops import Batch
-
-
-def wants_slices() -> bool:
-    return target().platform == "cpu" and jax.device_count() == 1
 
 
 def bytes_of(graph: StaticGraph, name: str) -> int:
