@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from onnx_jax.kernels.division import divide
 from onnx_jax.ops.registry import op
 from onnx_jax.ops.values import Tensor, is_float, namespace, widened
 
@@ -23,7 +25,7 @@ def erf(x: Array) -> Array:
 
 @op("Reciprocal", folds=True, elementwise=True)
 def reciprocal(x: Tensor) -> Tensor:
-    return 1 / x
+    return divide(np.ones((), x.dtype), x)
 
 
 @op("IsNaN", elementwise=True)

@@ -6,7 +6,8 @@ import pytest
 
 import onnx_jax
 from onnx_jax import op
-from tests.helpers import assert_same, node_model, onnx_runtime, parse
+from onnx_jax.kernels.division import refine
+from tests.helpers import assert_same, node_model, normal, onnx_runtime, parse
 
 WHOLE = np.arange(1, 9, dtype=np.float32)
 
@@ -23,6 +24,30 @@ def assert_exact(model, feeds, expected):
 def test_a_whole_quotient_is_exact(dtype, shape, stored):
     x, divisor = (41 * WHOLE).astype(dtype), np.full(shape, 41, dtype)
     assert_exact(*node_model("Div", [x, divisor], stored=stored), x / divisor)
+
+
+def test_a_reciprocal_is_whole_where_ieee_rounds_it_so():
+    x = 1 / np.arange(1, 200, dtype=np.float32)
+    assert_exact(*node_model("Reciprocal", [x]), 1 / x)
+
+
+@pytest.mark.parametrize("steps", [-2, -1, 0, 1, 2])
+def test_a_quotient_that_is_off_as_on_a_gpu_is_mended(steps):
+    whole = np.random.default_rng(0).integers(1, 4096, (2, 5000)).astype(np.float32)
+    divisor = whole[1] * np.exp2(np.rint(20 * normal(5000)))
+    rough = (whole[0].view(np.int32) + steps).view(np.float32)
+    assert_same(jax.jit(refine)(rough, whole[0] * divisor, divisor), whole[0], rtol=0, atol=0)
+
+
+def test_mending_a_quotient_keeps_extreme_values():
+    limits = np.finfo(np.float32)
+    sizes = np.float32([0, 3 * limits.tiny, 1e-35, 0.3, 7, 1e35, limits.max, np.inf, np.nan])
+    x, divisor = np.meshgrid(*[np.concatenate([sizes, -sizes])] * 2)
+    with np.errstate(all="ignore"):
+        expected = x / divisor
+    mended = np.asarray(jax.jit(refine)(expected, x, divisor))
+    np.testing.assert_allclose(mended, expected, rtol=limits.eps)
+    np.testing.assert_array_equal(np.signbit(mended[x == 0]), np.signbit(expected[x == 0]))
 
 
 def test_an_image_over_its_maximum_reaches_255():
