@@ -125,7 +125,7 @@ def _program_charges(
 ) -> Iterator[Charge]:
     with jax.enable_x64(True):
         inputs = jax.tree.leaves(([values[name] for name in program.inputs], randomness))
-        forward: Any = program.forward(weights)  # A partial of the jitted function.
+        forward: Any = program.jitted(weights)
         arguments = *forward.args, *inputs
         traced = forward.func.trace(*arguments)
         compiled = traced.lower().compile(_SEPARATE_KERNELS if weights.platform == "gpu" else None)

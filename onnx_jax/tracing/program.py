@@ -154,6 +154,13 @@ class Program:
 
     def forward(self, weights: Weights) -> Callable[..., list[Any]]:
         """The fastest function of the flat inputs, for calls outside any transformation."""
+        jitted = self.jitted(weights)
+        if self._early_check and weights.preparable:
+            return partial(with_early_report, self._early_check, jitted)
+        return jitted
+
+    def jitted(self, weights: Weights) -> partial[list[Any]]:
+        """The program itself, with the weights as its first arguments."""
         if not weights.preparable:
             return partial(self._compile(prepared=False, outermost=True), *self._leading(weights))
         if (forward := weights.forwards.get(self)) is None:
@@ -165,10 +172,7 @@ class Program:
                 compiled: Callable[..., Any] = jax.jit(function, compiler_options=self._options)
             else:
                 compiled = self._compile(prepared=True, outermost=True)
-            forward = partial(compiled, *prepared)
-            if self._early_check:
-                forward = partial(with_early_report, self._early_check, forward)
-            weights.forwards[self] = forward
+            forward = weights.forwards[self] = partial(compiled, *prepared)
         return forward
 
     def _compile(self, *, prepared: bool, outermost: bool) -> Callable[..., list[Any]]:

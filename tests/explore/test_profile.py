@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import onnx_jax
+from onnx_jax.tracing.weights import Weights
 from tests.helpers import normal, parse
 
 
@@ -41,6 +42,13 @@ def test_loops_and_stages():
     assert costs["Loop"].flops == pytest.approx(5 * 2 * 8**3, rel=0.02)
     assert costs["Mul"].flops == 16
     assert all(costs[kind].seconds > 0 for kind in ("Loop", "NonZero", "Mul"))
+
+
+def test_a_gpu_program_whose_indices_are_checked_ahead_of_it(monkeypatch):
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    graph = "g (int64[6] ids) => (y) { rows = Gather(table, ids) y = MatMul(rows, table) }"
+    profile = onnx_jax.load(parse(graph, table=normal(8, 8))).profile(np.arange(6))
+    assert {cost.op_type: cost.flops for cost in profile.nodes}["MatMul"] == 2 * 6 * 8 * 8
 
 
 def test_refuses_a_transformation():
