@@ -14,6 +14,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax import InputError
+from tests.devices import ON_CPU
 from tests.helpers import assert_same, compilations, normal, parse
 
 W, B, X, STATE = normal(2, 3), normal(2), normal(4, 3), normal(4, 2)
@@ -134,6 +135,8 @@ def test_one_program_with_no_callback_compiled_once(model):
         model(X, STATE)
     assert 1 <= len(first) <= 2, "at most `prepare` and `forward`"
     other = model.with_params({"w": -W})
+    if not ON_CPU:  # The first weights are built into a GPU's program. All later ones share one.
+        model.with_params({"w": 2 * W})(X, STATE)
     with compilations() as later:
         results = model(-X, STATE), model(x=X, state=STATE), other(X, STATE)
     assert not later

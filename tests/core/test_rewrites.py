@@ -10,6 +10,7 @@ import onnx_jax
 from onnx_jax.tracing import batch_slices, interpreter
 from onnx_jax.tracing.weights import Weights
 from tests.core.random_graphs import RandomGraph
+from tests.devices import ON_CPU, only_on_cpu
 from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse, seeds
 
 
@@ -127,7 +128,7 @@ def test_group_normalization_is_recognised(rewritten, grouped, is_fused):
     assert op_types(nodes).count("Transpose") == (2 if is_fused else 4)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+@only_on_cpu
 @pytest.mark.parametrize("read", ["Slice({}, one, end, one)", "Gather <axis = 1> ({}, order)"])
 def test_each_step_of_a_stencil_is_fenced(rewritten, read):
     steps = "".join(
@@ -139,7 +140,7 @@ def test_each_step_of_a_stencil_is_fenced(rewritten, read):
     assert op_types(rewritten(proto, x0=normal(80, 80))).count("optimization_barrier") == 3
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+@only_on_cpu
 def test_a_residual_stream_is_fenced(rewritten):
     text = """g (float[1,8,32,32] x) => (y) {
         first = Conv(x, w)
@@ -151,7 +152,7 @@ def test_a_residual_stream_is_fenced(rewritten):
     assert nodes[nodes.index("Relu") + 1] == "optimization_barrier"
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU needs fences.")
+@only_on_cpu
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_interpolation_is_fenced_from_a_transpose(rewritten, mode):
     text = f"""g (float[1,8,32,32] x) => (y) <float[4] scales = {{1, 1, 2, 2}}> {{
@@ -163,7 +164,7 @@ def test_interpolation_is_fenced_from_a_transpose(rewritten, mode):
     assert nodes[nodes.index("Resize") + 1] == follower
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU gains by it.")
+@only_on_cpu
 @pytest.mark.parametrize(
     ("conv", "x", "w", "rest", "is_fused"),
     [
@@ -263,7 +264,7 @@ def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
     proto = parse(text, w=normal(32, 4, 3, 3), per_sample=normal(6, 1, 1, 1))
     feeds = {"x": normal(6, 4, 128, 128), "gain": normal(6, 1, 1, 1, seed=1)}
     fast, plain = (onnx_jax.load(proto, optimize=each) for each in (True, False))
-    is_sliced = jax.default_backend() == "cpu" and jax.device_count() == 1
+    is_sliced = ON_CPU and jax.device_count() == 1
     assert ("scan" in str(jax.make_jaxpr(fast)(feeds))) == is_sliced
     assert_close(fast(feeds), onnx_runtime(proto, feeds))
 
@@ -304,7 +305,7 @@ def test_random_graphs_keep_their_gradients_in_slices(seed, tiny_slices):
     assert_keeps_gradients(RandomGraph(2000 + seed, batches=(4, 5, 6)))
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU takes a batch in slices.")
+@only_on_cpu
 @pytest.mark.parametrize(("taps", "is_kept"), [(1, False), (5, True)])
 def test_a_gradient_runs_cheap_layers_again_and_keeps_dear_ones(taps, is_kept):
     text = "g (float[8,16,128,128] x) => (y) { h = Conv(x, w) s = Sin(h) y = Conv(s, w) }"
@@ -330,7 +331,7 @@ def test_slices_go_on_where_samples_stay_apart(node, argument, is_sliced, tiny_s
     proto, x = parse(text, w=normal(4, 4, 1, 1), argument=argument), normal(5, 4, 6, 6)
     model = onnx_jax.load(proto)
     assert_close(model(x), onnx_jax.load(proto, optimize=False)(x))
-    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+    if ON_CPU and jax.device_count() == 1:
         [samples] = re.findall(r"f32\[(\d+),[\d,]+\] = sin", str(jax.make_jaxpr(model)(x)))
         assert (samples == "1") == is_sliced
 
@@ -352,7 +353,7 @@ def test_attention_runs_in_uneven_slices_with_each_samples_mask(tiny_slices):
     proto = parse(text, w=normal(8, 8) / 3, **shapes)
     model, feeds = onnx_jax.load(proto), {"x": normal(7, 6, 8), "mask": normal(7, 1, 1, 6)}
     assert_close(model(feeds), onnx_runtime(proto, feeds))
-    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+    if ON_CPU and jax.device_count() == 1:
         assert "f32[4,2,6,6] = exp" in str(jax.make_jaxpr(model)(feeds))
 
 
@@ -428,7 +429,7 @@ def test_vmap_runs_in_slices_and_leaves_unmapped_results_alone(size):
     assert found.tolist() == [[0, 2]]
 
     mapped = jax.vmap(onnx_jax.load(parse(text, w=w), outputs=["y"]))
-    is_sliced = jax.default_backend() == "cpu" and jax.device_count() == 1 and size > 2
+    is_sliced = ON_CPU and jax.device_count() == 1 and size > 2
     assert ("scan" in str(jax.make_jaxpr(mapped)(xs))) == is_sliced
     gradient = jax.grad(lambda x: mapped(x).sum())(xs)
     assert_close(gradient, np.broadcast_to(w.sum(0), xs.shape))

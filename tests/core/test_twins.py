@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import onnx_jax
+from tests.devices import only_on_cpu
 from tests.helpers import assert_same, normal, parse
 
 W = normal(6, 6)
@@ -65,6 +66,7 @@ def test_the_first_of_equal_maxima_gets_the_gradient(by_weights):
     assert gradient.ravel().tolist() == [1, 0, 0, 2, 0]
 
 
+@only_on_cpu
 def test_a_gradient_keeps_neither_patches_nor_attention_weights():
     graph = """g (float[1, 8, 32, 32] x) => (y) {
         c = Conv <pads = [2, 2, 2, 2]> (x, w)

@@ -7,6 +7,7 @@ import pytest
 import onnx_jax
 from onnx_jax.tracing import rederiving
 from onnx_jax.tracing.weights import Weights
+from tests.devices import only_on_cpu
 from tests.helpers import assert_same, node_model, normal, onnx_runtime, parse
 
 STEPS, SIZE = 200, 256
@@ -113,6 +114,7 @@ MAY_NOT_RUN = {
 }
 
 
+@only_on_cpu
 @pytest.mark.parametrize("name", MAY_NOT_RUN)
 def test_weights_are_prepared_for_a_body_that_may_not_run(name):
     proto, feeds = looping(MAY_NOT_RUN[name])

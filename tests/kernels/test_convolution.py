@@ -12,6 +12,7 @@ from onnx_jax.kernels import convolution, convolution_gradients, filter_gradient
 from onnx_jax.kernels.convolution import convolve
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
+from tests.devices import only_on_cpu
 from tests.helpers import assert_matches_onnx_runtime, node_model, normal, onnx_runtime, seeds
 
 # The data's shape, the filters' shape, stride, dilation, padding and groups.
@@ -220,7 +221,7 @@ def test_nan_reaches_only_the_outputs_that_see_it(name):
     np.testing.assert_array_equal(np.isnan(actual), np.isnan(expected))
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="These are the kernels of a CPU.")
+@only_on_cpu
 @pytest.mark.parametrize("filter_shape", [(3, 3, 64, 64), (5, 5, 64, 64), (7, 7, 64, 3)])
 def test_the_gradient_on_a_large_image_takes_a_few_times_its_memory(filter_shape):
     x, filters = (jax.ShapeDtypeStruct(shape, "f") for shape in ((1, 512, 512, 64), filter_shape))

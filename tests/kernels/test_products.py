@@ -6,6 +6,7 @@ import pytest
 
 import onnx_jax
 from onnx_jax.kernels import products, target
+from tests.devices import ON_CPU
 from tests.helpers import assert_matches_onnx_runtime, assert_same, node_model, normal
 
 
@@ -97,7 +98,7 @@ def test_wide_1x1_filters_are_not_copied_for_avx2(placement, monkeypatch):
     assert_matches_onnx_runtime(proto, feeds, atol=2e-4)
     model, before = onnx_jax.load(proto), {id(x): x for x in jax.live_arrays()}
     model(feeds)
-    if jax.default_backend() == "cpu":
+    if ON_CPU:
         assert (
             sum(x.nbytes for x in jax.live_arrays() if id(x) not in before) < inputs[1].nbytes / 2
         )
@@ -117,7 +118,7 @@ def test_a_large_transposed_weight_is_not_copied(processor, rows):
     model = onnx_jax.load(proto)
     before = sum(x.nbytes for x in jax.live_arrays())
     assert_same(model(feeds), (a @ b.T.astype(float)).astype("f"), atol=5e-4)
-    if jax.default_backend() == "cpu":
+    if ON_CPU:
         assert sum(x.nbytes for x in jax.live_arrays()) - before < b.nbytes / 2
 
 

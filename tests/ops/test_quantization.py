@@ -12,6 +12,7 @@ from onnx_jax.kernels import integers
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.gguf.blocks import FORMATS
+from tests.devices import ON_CPU
 from tests.helpers import (
     assert_matches_onnx_runtime,
     assert_same,
@@ -182,7 +183,8 @@ def test_qdq_layers_run_on_integers_with_the_float_gradients(
     proto, x = layer_between_pairs(layer, normal(*weight), axis, trainable=trainable), normal(*data)
     fast, plain = onnx_jax.load(proto), onnx_jax.load(proto, optimize=False)
     assert_same(fast(x), onnx_runtime(proto, {"x": x})[0], 1e-4, 1e-4)
-    assert ("preferred_element_type=int32" in str(jax.make_jaxpr(fast)(x))) == is_integer
+    has_integer_product = "preferred_element_type=int32" in str(jax.make_jaxpr(fast)(x))
+    assert has_integer_product == (is_integer and ON_CPU)
     assert ("w" in fast.params) == trainable
 
     def gradients(model):
