@@ -41,7 +41,7 @@ def refine(quotient: Array, x: Array, divisor: Array) -> Array:
     remainder = x - head * high - head * (divisor - high)
     better = head + remainder / divisor
     least = jnp.minimum(jnp.minimum(abs(x), abs(divisor)), abs(quotient))
-    return jnp.where(jnp.isfinite(better) & (least > _SMALLEST), better, quotient)
+    return jnp.where((abs(better) < jnp.inf) & (least > _SMALLEST), better, quotient)
 
 
 def _divide_jvp(

@@ -5,7 +5,6 @@ taken out afterwards, by (a - p)(b - q) = ab - p sum(b) - q sum(a - p).
 """
 
 import math
-from functools import partial
 from typing import Any
 
 import jax
@@ -27,8 +26,6 @@ _EXACT_TERMS = 2**24 // 255**2
 
 _FEW_CHANNELS = 16
 """XLA's fast convolution on CPU takes more channels than this."""
-
-_dot = partial(jnp.matmul, preferred_element_type=jnp.int32)
 
 
 def matmul(a: Array, a_zero: Zero, b: Array, b_zero: Zero) -> Array:
@@ -104,6 +101,12 @@ def _convolve(x: Array, filters: Array, window: Window, groups: int) -> Array:
         return _dot(patches[0], filters.reshape(terms, outputs)).reshape(shape)
     by_group = filters.reshape(terms, groups, outputs // groups).swapaxes(0, 1)
     return _dot(patches, by_group).swapaxes(0, 1).reshape(shape)
+
+
+def _dot(a: Array, b: Array) -> Array:
+    if target().platform == "gpu" and b.ndim == 2:  # Or XLA transposes the weights in every call.
+        return jnp.einsum("...k,nk->...n", a, b.T, preferred_element_type=jnp.int32)
+    return jnp.matmul(a, b, preferred_element_type=jnp.int32)
 
 
 def _signed(x: Array, zero: Zero) -> tuple[Array, Zero]:

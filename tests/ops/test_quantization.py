@@ -12,6 +12,7 @@ from onnx_jax.kernels import integers
 from onnx_jax.kernels.target import Target, tracing_for
 from onnx_jax.kernels.window import Window
 from onnx_jax.ops.gguf.blocks import FORMATS
+from onnx_jax.tracing.weights import Weights
 from tests.devices import ON_CPU
 from tests.helpers import (
     assert_matches_onnx_runtime,
@@ -110,6 +111,16 @@ def test_every_device_s_convolution_is_exact_at_the_extremes(channels):
         with tracing_for(Target(platform, "bfloat16")):
             convolve = jax.jit(lambda x, w: integers.convolve(x, None, w, U8(255), window, 1))
             assert (np.asarray(convolve(x, filters)) == -255 * 255 * 9 * channels).all()
+
+
+def test_integer_weights_on_a_gpu_have_a_row_for_each_output(monkeypatch):
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    proto, feeds = node_model(
+        "MatMulInteger", [codes(2, 5, 300), codes(300, 60, dtype=I8)], stored=[1]
+    )
+    assert_matches_onnx_runtime(proto, feeds, 0, 0)
+    program = str(jax.make_jaxpr(onnx_jax.load(proto))(feeds))
+    assert "i8[60,300]" in program and "i8[300,60]" not in program
 
 
 def test_qlinear_matmul_with_a_scale_for_each_column():
