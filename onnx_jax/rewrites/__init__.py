@@ -9,6 +9,7 @@ from onnx_jax.rewrites.aligned_rows import align_rows
 from onnx_jax.rewrites.attention import fuse_attention
 from onnx_jax.rewrites.batch_normalization import fold_batch_normalization
 from onnx_jax.rewrites.bfloat16 import keep_bfloat16
+from onnx_jax.rewrites.channel_constants import fold_channel_constants
 from onnx_jax.rewrites.channels_last import move_channels_last
 from onnx_jax.rewrites.dynamic_range import skip_known_minimum
 from onnx_jax.rewrites.editor import Editor
@@ -36,6 +37,8 @@ def rewrite(graph: StaticGraph) -> StaticGraph:
     editor.apply(skip_known_minimum)
     if target().prepared or target().derivatives:  # Or else scaling the results is less work.
         editor.apply(fold_batch_normalization)
+    if target().platform == "gpu":
+        editor.apply(fold_channel_constants)
     editor.apply(fuse_layer_normalization)
     editor.apply(fuse_group_normalization)
     editor.apply(fuse_gelu)

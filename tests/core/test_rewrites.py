@@ -407,6 +407,29 @@ def test_tensorfloat_weights_on_a_gpu_have_a_row_for_each_output(monkeypatch):
     assert str(jax.make_jaxpr(model)(x)).count("dimension_numbers=(([1], [1]),") == 2
 
 
+@pytest.mark.parametrize(
+    ("bias", "shape", "remaining"),
+    [("", (1, 4, 1, 1), []), (", b", (4, 1, 1), []), (", b", (4,), ["Mul", "Add"])],
+)
+def test_a_frozen_normalization_joins_the_convolution_on_a_gpu(
+    monkeypatch, rewritten, bias, shape, remaining
+):
+    text = f"""g (float[2,4,4,4] x) => (y) {{
+        h = Conv <group = 2, pads = [1, 1, 1, 1]> (x, w{bias})
+        scaled = Mul(gain, h)
+        y = Add(scaled, shift)
+    }}"""
+    stored = {"gain": normal(*shape), "shift": normal(*shape, seed=1), "b": normal(4, seed=2)}
+    proto, x = parse(text, w=normal(4, 2, 3, 3), **stored), normal(2, 4, 4, 4)
+    monkeypatch.setattr(Weights, "platform", "gpu")
+    assert [each for each in op_types(rewritten(proto, x=x)) if each in ("Mul", "Add")] == remaining
+
+    def gradients(model):
+        return jax.grad(lambda params: (model.apply(params, x) ** 2).sum())(model.params)
+
+    assert_close(gradients(onnx_jax.load(proto)), gradients(onnx_jax.load(proto, optimize=False)))
+
+
 @pytest.mark.parametrize("seed", seeds(6, 60))
 def test_random_graphs_keep_their_values_on_the_path_for_a_gpu(seed, monkeypatch):
     monkeypatch.setattr(Weights, "platform", "gpu")
