@@ -46,7 +46,8 @@ _STRUCTURAL: dict[str, Container[int]] = {
 CONVERSIONS = frozenset({"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze"})
 """These keep the elements of their first input, in order."""
 
-_MOVES = CONVERSIONS | {"Transpose", "Expand", "Tile", "Concat"}
+_KEEP_SIZE = CONVERSIONS | {"Transpose"}
+_MOVES = _KEEP_SIZE | {"Expand", "Tile", "Concat"}
 _LAYERS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "RNN", "GRU", "LSTM"}
 
 
@@ -120,7 +121,9 @@ class _Flow:
         is_vector = tensor.size == max(tensor.shape, default=1)
         if is_vector and nodes and all(map(self.is_formula, nodes)):
             return False
-        if any(node.op_type in _LAYERS or "Norm" in node.op_type for node in nodes):
+        # A single number that is spread out on its way is a fill, such as a zero initial state.
+        direct = self.uses(name, _KEEP_SIZE) if tensor.size == 1 else uses
+        if any(_is_layer(node) and not _configures(node, position) for node, position in direct):
             return True
         if tensor.size == 1:  # An epsilon, a factor or a threshold, unless there is a sign.
             return bool(trained or (tensor.ndim and any(map(self.adds_bias, nodes))))
@@ -161,6 +164,10 @@ class _Flow:
 def _data_inputs(node: Node) -> int | None:
     """How many of the inputs a node takes elements from, if not from all."""
     return {"Shape": 0, "Size": 0, "CastLike": 1}.get(node.op_type)
+
+
+def _is_layer(node: Node) -> bool:
+    return node.op_type in _LAYERS or "Norm" in node.op_type
 
 
 def _is_static(node: Node, position: int) -> bool:

@@ -48,6 +48,11 @@ CASES = {
         ["w"],
     ),
     "one slope": ("y = PRelu(x, slope)", {"slope": [0.25]}, ["slope"]),
+    "initial state as Keras writes it": (
+        "s = Shape(x) state = Expand(zero, s) h = MatMul(state, w) y = Add(h, x)",
+        {"zero": 0, "w": SQUARE},
+        ["w"],
+    ),
     "scales": (
         's = Concat<axis = 0>(same, double) y = Resize(x, "", s)',
         {"same": [1, 1], "double": [2, 2]},
