@@ -26,9 +26,14 @@ Rule = Callable[["Editor", Node], bool]
 
 def kind(node: Node) -> str:
     """The name of the standard operator whose present-day meaning the node has, or else ""."""
-    is_ours = not node.domain and node.linked is find("", node.op_type, node.version)
     aligns_by_axis = "broadcast" in node.attributes and "axis" in node.attributes
-    return node.op_type if is_ours and not aligns_by_axis else ""
+    return "" if aligns_by_axis else kind_in("", node)
+
+
+def kind_in(domain: str, node: Node) -> str:
+    """The name of our own operator of that domain, if the node is one, or else ""."""
+    is_ours = node.domain == domain and node.linked is find(domain, node.op_type, node.version)
+    return node.op_type if is_ours else ""
 
 
 def is_layer(node: Node) -> bool:

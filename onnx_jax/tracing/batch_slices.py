@@ -38,12 +38,13 @@ def samples_per_slice(graph: StaticGraph) -> int | None:
 
 def in_batch_slices(graph: StaticGraph) -> StaticGraph:
     layers = _layers(graph)
-    batch = graph.specs[layers[0].outputs[0]].shape[0] if layers else 1
-    if jax.export.is_symbolic_dim(batch) or batch < 2:
+    if not (batches := _batches(graph, layers)):
         return graph
     data = {node.inputs[0] for node in layers}
     transposes = (n for n in graph.nodes if kind(n) == "Transpose" and n.outputs[0] in data)
-    region = region_from(graph, {*layers, *transposes}, Batch(batch))
+    starts, barred = {*layers, *transposes}, _wide_head(graph, layers)
+    regions = (region_from(graph, starts, batch, barred) for batch in batches)
+    region = max(regions, key=lambda region: len(region.nodes))
     if region.largest <= (limit := _limit(layers)):
         return graph
     steps = region.steps_for(limit)
@@ -51,6 +52,22 @@ def in_batch_slices(graph: StaticGraph) -> StaticGraph:
         return region.while_above(_SMALLEST_BYTES).as_loop(run_in_slices, steps)
     nodes = _worth_rerunning(graph, region.nodes, steps)
     return region._replace(nodes=nodes).as_loop(rerun_in_slices, steps)
+
+
+def _batches(graph: StaticGraph, layers: list[Node]) -> list[Batch]:
+    """The first layer's rows, and attention's samples: GPT-2's layers see only a list of tokens."""
+    attentions = [node for node in graph.nodes if node.operator is ATTENTION]
+    firsts = [*layers[:1], *attentions[:1]] if layers else []
+    sizes = dict.fromkeys(graph.specs[node.outputs[0]].shape[0] for node in firsts)
+    return [Batch(size) for size in sizes if not jax.export.is_symbolic_dim(size) and size > 1]
+
+
+def _wide_head(graph: StaticGraph, layers: list[Node]) -> list[Node]:
+    """A last product, such as a vocabulary's, that would make slices too small for the others."""
+    *others, head = (bytes_of(graph, node.outputs[0]) for node in layers)
+    is_wide = kind(layers[-1]) == "MatMul" and head > 4 * max(others, default=head)
+    is_returned = any(bytes_of(graph, name) >= head for name in graph.outputs)
+    return layers[-1:] if is_wide and is_returned else []
 
 
 def _worth_rerunning(graph: StaticGraph, nodes: list[Node], steps: int) -> list[Node]:

@@ -12,6 +12,8 @@ from onnx_jax.kernels.hoisting import hoisted
 from onnx_jax.rewrites.editor import kind
 from onnx_jax.specs import StaticGraph
 
+RESHAPES = ("Reshape", "Squeeze", "Flatten")
+
 
 class Batch(NamedTuple):
     size: int
@@ -71,10 +73,13 @@ def rerun_in_slices(
 def _run(part: StaticGraph, arguments: dict[str, Any], axis: int) -> list[Array]:
     values: dict[str, Any] = part.known | arguments
     for node in part.nodes:
-        if kind(node) == "Reshape":  # Its shape names the whole batch.
+        if kind(node) in RESHAPES:  # Its shape names the whole batch.
             shape = list(part.specs[node.outputs[0]].shape)
             shape[axis] = -1
             values[node.outputs[0]] = values[node.inputs[0]].reshape(shape)
+        elif kind(node) == "Expand":
+            x, (_, *others) = values[node.inputs[0]], part.specs[node.outputs[0]].shape
+            values[node.outputs[0]] = jnp.broadcast_to(x, (len(x), *others))
         elif kind(node) == "Resize" and any(node.inputs[3:]) and values[node.inputs[3]].size:
             x, _, _, sizes = node.inputs  # And so do these.
             values |= call(node, values | {sizes: np.array([len(values[x]), *values[sizes][1:]])})

@@ -13,7 +13,7 @@ from onnx_jax.ops.values import is_small
 from onnx_jax.rewrites.axes import axes_behind
 from onnx_jax.rewrites.editor import Editor, kind
 from onnx_jax.specs import StaticGraph, TensorSpec
-from onnx_jax.tracing.slice_loops import Batch
+from onnx_jax.tracing.slice_loops import RESHAPES, Batch
 
 
 def bytes_of(graph: StaticGraph, name: str) -> int:
@@ -33,13 +33,13 @@ class Region(NamedTuple):
 
     @property
     def largest(self) -> int:
-        return max((bytes_of(self.graph, node.outputs[0]) for node in self.nodes), default=0)
+        return max((bytes_of(self.graph, name) for name in _made_by(self.nodes)), default=0)
 
     @property
     def outputs(self) -> tuple[str, ...]:
         _, after = _around(self.graph, self.nodes)
         read = {*self.graph.outputs, *(name for node in after for name in node.reads)}
-        return tuple(node.outputs[0] for node in self.nodes if node.outputs[0] in read)
+        return tuple(name for name in _made_by(self.nodes) if name in read)
 
     def steps_for(self, limit: int) -> int:
         """The number of slices that keeps each value within `limit` bytes."""
@@ -50,7 +50,7 @@ class Region(NamedTuple):
 
         That is no Transpose, which would join the loop's write of its result, on one core.
         """
-        large = {n.outputs[0] for n in self.nodes if bytes_of(self.graph, n.outputs[0]) >= least}
+        large = {name for name in _made_by(self.nodes) if bytes_of(self.graph, name) >= least}
         ends = (
             at + 1
             for at, node in enumerate(self.nodes)
@@ -83,8 +83,8 @@ def region_from(
         if later.isdisjoint(node.reads) and (follows or node in starts) and node not in barred:
             reads = _sliced_reads(editor, node, batch)
             if reads and all(is_sliced.get(name, how) == how for name, how in reads):
-                is_sliced |= dict(reads) | {node.outputs[0]: True}
-                inside.add(node.outputs[0])
+                is_sliced |= dict(reads) | dict.fromkeys(_made_by([node]), True)
+                inside.update(_made_by([node]))
                 nodes.append(node)
                 continue
         if follows or not later.isdisjoint(node.reads):
@@ -99,14 +99,21 @@ def _sliced_reads(editor: Editor, node: Node, batch: Batch) -> set[tuple[str, bo
 
     if not holds_samples(node.outputs[0]):
         return None
-    maps_samples = batch.axis == 0 and (kind(node) == "Reshape" or _resizes_each(editor, node))
-    if maps_samples and holds_samples(node.inputs[0]):
+    if batch.axis == 0 and _maps_samples(editor, node) and holds_samples(node.inputs[0]):
         return {(name, at == 0) for at, name in enumerate(node.inputs) if name}
     axes = axes_behind(editor, node, batch.axis)
     if axes is None or not {*axes} <= {batch.axis, None}:
         return None
     reads = {(name, axis is not None) for name, axis in zip(node.inputs, axes) if name}
     return reads if len(reads) == len(dict(reads)) else None
+
+
+def _maps_samples(editor: Editor, node: Node) -> bool:
+    """Whether it keeps samples apart, though its arguments may name the whole batch."""
+    if kind(node) == "Expand":
+        before, after = editor.spec(node.inputs[0]).shape, editor.spec(node.outputs[0]).shape
+        return len(before) == len(after) and before[0] == after[0]
+    return kind(node) in RESHAPES or _resizes_each(editor, node)
 
 
 def _resizes_each(editor: Editor, node: Node) -> bool:
@@ -124,9 +131,13 @@ def _resizes_each(editor: Editor, node: Node) -> bool:
     return is_as_told and editor.argument(node, "sizes")[0] == editor.spec(node.inputs[0]).shape[0]
 
 
+def _made_by(nodes: Sequence[Node]) -> list[str]:
+    return [name for node in nodes for name in node.outputs if name]
+
+
 def _around(graph: StaticGraph, nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     """The other nodes: those that don't depend on these, and those that do."""
-    taken, later = set(nodes), {node.outputs[0] for node in nodes}
+    taken, later = set(nodes), set(_made_by(nodes))
     before, after = [], []
     for node in graph.nodes:
         if node in taken:

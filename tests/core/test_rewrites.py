@@ -1,23 +1,16 @@
 """Rewrites change no value and no gradient, and they do fire on what exporters write."""
 
-import re
-
 import jax
 import numpy as np
 import pytest
 
 import onnx_jax
-from onnx_jax.tracing import batch_slices, interpreter
+from onnx_jax.tracing import interpreter
 from onnx_jax.tracing.weights import Weights
+from tests.core.agreement import assert_close, assert_keeps_gradients
 from tests.core.random_graphs import RandomGraph
-from tests.devices import ON_CPU, only_on_cpu
+from tests.devices import only_on_cpu
 from tests.helpers import assert_matches_onnx_runtime, normal, onnx_runtime, parse, seeds
-
-
-def assert_close(actual, expected):
-    for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        assert got.shape == wanted.shape
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * max(np.abs(wanted).max(), 1))
 
 
 @pytest.mark.parametrize("seed", seeds(40, 600))
@@ -32,19 +25,6 @@ def test_random_graphs_keep_their_values(seed):
 @pytest.mark.parametrize("seed", seeds(8, 100))
 def test_random_graphs_keep_their_gradients(seed):
     assert_keeps_gradients(RandomGraph(1000 + seed))
-
-
-def assert_keeps_gradients(graph):
-    def gradients(model):
-        def loss(params, x):
-            return sum(
-                (y * normal(*y.shape)).sum() for y in jax.tree.leaves(model.apply(params, x))
-            )
-
-        return jax.jit(jax.grad(loss, (0, 1)))(model.params, normal(*graph.input_shape))
-
-    fast, plain = (onnx_jax.load(graph.model(), optimize=each) for each in (True, False))
-    assert_close(gradients(fast), gradients(plain))
 
 
 @pytest.fixture
@@ -250,30 +230,6 @@ def test_only_the_class_token_goes_through_the_last_layer(rewritten):
     assert shapes["attention"] == shapes["MatMul"] == shapes["Gelu"] == (2, 1, 8)
 
 
-def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
-    text = """g (float[N,4,128,128] x, float[N,1,1,1] gain) => (y, r) {
-        a = Conv <pads = [1, 1, 1, 1]> (x, w)
-        r = Relu(a)
-        shifted = Add(r, per_sample)
-        p = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (r)
-        mixed = Softmax <axis = 0> (p)
-        scaled = Mul(mixed, gain)
-        total = ReduceMax(shifted)
-        y = Add(scaled, total)
-    }"""
-    proto = parse(text, w=normal(32, 4, 3, 3), per_sample=normal(6, 1, 1, 1))
-    feeds = {"x": normal(6, 4, 128, 128), "gain": normal(6, 1, 1, 1, seed=1)}
-    fast, plain = (onnx_jax.load(proto, optimize=each) for each in (True, False))
-    is_sliced = ON_CPU and jax.device_count() == 1
-    assert ("scan" in str(jax.make_jaxpr(fast)(feeds))) == is_sliced
-    assert_close(fast(feeds), onnx_runtime(proto, feeds))
-
-    def gradient(model):
-        return jax.grad(lambda params: (model.apply(params, feeds)[0] ** 2).mean())(model.params)
-
-    assert_close(gradient(fast), gradient(plain))
-
-
 @pytest.mark.parametrize(("image", "transposes"), [([2, 6, 3, 4], 1), ([2, 3, 6, 4], 3)])
 def test_tokens_laid_out_as_an_image_are_already_channels_last(rewritten, image, transposes):
     text = """g (float[2,12,6] x) => (y) {
@@ -284,77 +240,6 @@ def test_tokens_laid_out_as_an_image_are_already_channels_last(rewritten, image,
     }"""
     proto = parse(text, image=image, scales=np.float32([1, 1, 2, 2]), w=normal(5, image[1], 1, 1))
     assert op_types(rewritten(proto, x=normal(2, 12, 6))).count("Transpose") == transposes
-
-
-@pytest.fixture
-def tiny_slices(monkeypatch):
-    sizes = {"_IMAGE_BYTES": 1024, "_ROW_BYTES": 1024, "_SMALLEST_BYTES": 0, "_COST_OF_WEIGHT": 0}
-    for name, size in sizes.items():
-        monkeypatch.setattr(batch_slices, name, size)
-
-
-@pytest.mark.parametrize("seed", seeds(25, 400))
-def test_random_graphs_keep_their_values_in_slices(seed, tiny_slices):
-    graph = RandomGraph(2000 + seed, batches=(4, 5, 6))
-    x = normal(*graph.input_shape)
-    assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
-
-
-@pytest.mark.parametrize("seed", seeds(6, 300))
-def test_random_graphs_keep_their_gradients_in_slices(seed, tiny_slices):
-    assert_keeps_gradients(RandomGraph(2000 + seed, batches=(4, 5, 6)))
-
-
-@only_on_cpu
-@pytest.mark.parametrize(("taps", "is_kept"), [(1, False), (5, True)])
-def test_a_gradient_runs_cheap_layers_again_and_keeps_dear_ones(taps, is_kept):
-    text = "g (float[8,16,128,128] x) => (y) { h = Conv(x, w) s = Sin(h) y = Conv(s, w) }"
-    model = onnx_jax.load(parse(text, w=normal(16, 16, taps, taps)))
-    x = jax.ShapeDtypeStruct((8, 16, 128, 128), np.float32)
-    _, pull_back = jax.eval_shape(lambda x: jax.vjp(lambda p: model.apply(p, x), model.params), x)
-    assert (sum(kept.size for kept in jax.tree.leaves(pull_back)) > 1.5 * x.size) == is_kept
-
-
-@pytest.mark.parametrize(
-    ("node", "argument", "is_sliced"),
-    [
-        ('Pad <mode = "reflect"> (h, argument)', [0, 0, 1, 2, 0, 0, 2, 1], True),
-        ("Pad(h, argument)", [1, 0, 0, 0, -1, 0, 0, 0], False),
-        ('Resize <mode = "linear"> (h, , argument)', np.float32([1, 1, 1.5, 2]), True),
-        ('Resize <mode = "linear"> (h, , argument)', np.float32([1.1, 1, 1.5, 2]), False),
-        ("Resize(h, , , argument)", [5, 4, 9, 12], True),
-        ("Resize(h, , , argument)", [10, 4, 9, 12], False),
-    ],
-)
-def test_slices_go_on_where_samples_stay_apart(node, argument, is_sliced, tiny_slices):
-    text = f"g (float[5,4,6,6] x) => (y) {{ h = Conv(x, w) moved = {node} y = Sin(moved) }}"
-    proto, x = parse(text, w=normal(4, 4, 1, 1), argument=argument), normal(5, 4, 6, 6)
-    model = onnx_jax.load(proto)
-    assert_close(model(x), onnx_jax.load(proto, optimize=False)(x))
-    if ON_CPU and jax.device_count() == 1:
-        [samples] = re.findall(r"f32\[(\d+),[\d,]+\] = sin", str(jax.make_jaxpr(model)(x)))
-        assert (samples == "1") == is_sliced
-
-
-def test_attention_runs_in_uneven_slices_with_each_samples_mask(tiny_slices):
-    text = """g (float[7,6,8] x, float[7,1,1,6] mask) => (y) {
-        h = MatMul(x, w)
-        split = Reshape(h, by_head)
-        q = Transpose <perm = [0, 2, 1, 3]> (split)
-        merged = Reshape(q, all_heads)
-        flipped = Transpose <perm = [0, 2, 1]> (merged)
-        k = Reshape(flipped, as_keys)
-        products = MatMul(q, k)
-        scores = Add(products, mask)
-        weights = Softmax(scores)
-        y = MatMul(weights, q)
-    }"""
-    shapes = {"by_head": [7, 6, 2, 4], "all_heads": [14, 6, 4], "as_keys": [7, 2, 4, 6]}
-    proto = parse(text, w=normal(8, 8) / 3, **shapes)
-    model, feeds = onnx_jax.load(proto), {"x": normal(7, 6, 8), "mask": normal(7, 1, 1, 6)}
-    assert_close(model(feeds), onnx_runtime(proto, feeds))
-    if ON_CPU and jax.device_count() == 1:
-        assert "f32[4,2,6,6] = exp" in str(jax.make_jaxpr(model)(feeds))
 
 
 def test_bfloat16_between_products_stays_near_float32(monkeypatch):
@@ -436,23 +321,3 @@ def test_random_graphs_keep_their_values_on_the_path_for_a_gpu(seed, monkeypatch
     graph = RandomGraph(2000 + seed)
     x = normal(*graph.input_shape)
     assert_close(onnx_jax.load(graph.model())(x), onnx_runtime(graph.model(), {"x": x}))
-
-
-@pytest.mark.parametrize("size", [2, 24, 29])
-def test_vmap_runs_in_slices_and_leaves_unmapped_results_alone(size):
-    text = """g (float[1,4,64,64] x, int64[3] flags) => (y, found) {
-        y = Conv(x, w)
-        shifted = Abs(flags)
-        found = NonZero(shifted)
-    }"""
-    w, xs = normal(32, 4, 1, 1), normal(size, 1, 4, 64, 64)
-    model, flags = onnx_jax.load(parse(text, w=w)), np.array([2**40, 0, 1])
-    ys, found = jax.vmap(lambda x: tuple(model(x, flags)), out_axes=(0, None))(xs)
-    assert_close(ys, np.einsum("nbihw,oi->nbohw", xs, w[..., 0, 0]))
-    assert found.tolist() == [[0, 2]]
-
-    mapped = jax.vmap(onnx_jax.load(parse(text, w=w), outputs=["y"]))
-    is_sliced = ON_CPU and jax.device_count() == 1 and size > 2
-    assert ("scan" in str(jax.make_jaxpr(mapped)(xs))) == is_sliced
-    gradient = jax.grad(lambda x: mapped(x).sum())(xs)
-    assert_close(gradient, np.broadcast_to(w.sum(0), xs.shape))

@@ -5,7 +5,8 @@ from typing import Any
 
 from onnx_jax.ops.registry import op
 
-microsoft_op = partial(op, domain="com.microsoft")
+MICROSOFT = "com.microsoft"
+microsoft_op = partial(op, domain=MICROSOFT)
 
 
 def refuse(**variants: Any) -> None:
