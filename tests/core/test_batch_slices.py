@@ -10,7 +10,7 @@ import onnx_jax
 from onnx_jax.tracing import batch_slices
 from tests.core.agreement import assert_close, assert_keeps_gradients
 from tests.core.random_graphs import RandomGraph
-from tests.devices import ON_CPU, only_on_cpu
+from tests.devices import TAKES_SLICES, only_on_cpu
 from tests.helpers import normal, onnx_runtime, parse, seeds
 
 
@@ -28,8 +28,7 @@ def test_a_large_batch_runs_in_slices_with_the_same_values_and_gradients():
     proto = parse(text, w=normal(32, 4, 3, 3), per_sample=normal(6, 1, 1, 1))
     feeds = {"x": normal(6, 4, 128, 128), "gain": normal(6, 1, 1, 1, seed=1)}
     fast, plain = (onnx_jax.load(proto, optimize=each) for each in (True, False))
-    is_sliced = ON_CPU and jax.device_count() == 1
-    assert ("scan" in str(jax.make_jaxpr(fast)(feeds))) == is_sliced
+    assert ("scan" in str(jax.make_jaxpr(fast)(feeds))) == TAKES_SLICES
     assert_close(fast(feeds), onnx_runtime(proto, feeds))
 
     def gradient(model):
@@ -108,7 +107,7 @@ def test_slices_go_on_where_samples_stay_apart(node, argument, is_sliced, tiny_s
     x = normal(5, 4, 6, 6)
     model = onnx_jax.load(proto)
     assert_close(model(x), onnx_jax.load(proto, optimize=False)(x))
-    if ON_CPU and jax.device_count() == 1:
+    if TAKES_SLICES:
         assert (sine_size(model, x) == model(x).size / 5) == is_sliced
 
 
@@ -145,7 +144,7 @@ def test_a_transformer_runs_in_slices_that_its_vocabulary_does_not_shrink(name, 
     feeds = {"x": normal(10, 6, 8), "lengths": np.arange(10, dtype=np.int32) % 6 + 1}
     model = onnx_jax.load(proto)
     assert_close(model(feeds), onnx_runtime(proto, feeds))
-    if ON_CPU and jax.device_count() == 1:
+    if TAKES_SLICES:
         assert sine_size(model, feeds) == 5 * 6 * 8
 
 
@@ -166,7 +165,7 @@ def test_attention_runs_in_uneven_slices_with_each_samples_mask(tiny_slices):
     proto = parse(text, w=normal(8, 8) / 3, **shapes)
     model, feeds = onnx_jax.load(proto), {"x": normal(7, 6, 8), "mask": normal(7, 1, 1, 6)}
     assert_close(model(feeds), onnx_runtime(proto, feeds))
-    if ON_CPU and jax.device_count() == 1:
+    if TAKES_SLICES:
         assert "f32[4,2,6,6] = exp" in str(jax.make_jaxpr(model)(feeds))
 
 
@@ -184,7 +183,7 @@ def test_vmap_runs_in_slices_and_leaves_unmapped_results_alone(size):
     assert found.tolist() == [[0, 2]]
 
     mapped = jax.vmap(onnx_jax.load(parse(text, w=w), outputs=["y"]))
-    is_sliced = ON_CPU and jax.device_count() == 1 and size > 2
+    is_sliced = TAKES_SLICES and size > 2
     assert ("scan" in str(jax.make_jaxpr(mapped)(xs))) == is_sliced
     gradient = jax.grad(lambda x: mapped(x).sum())(xs)
     assert_close(gradient, np.broadcast_to(w.sum(0), xs.shape))

@@ -7,11 +7,10 @@ from jax.test_util import check_grads
 
 import onnx_jax
 from onnx_jax.tracing import pair_slices
+from tests.devices import TAKES_SLICES
 from tests.helpers import assert_same, normal, onnx_runtime, parse
 
-pytestmark = pytest.mark.skipif(
-    jax.default_backend() != "cpu" or jax.device_count() > 1, reason="Only a CPU takes slices."
-)
+pytestmark = pytest.mark.skipif(not TAKES_SLICES, reason="Only a CPU takes slices.")
 
 DISTANCES = "d = Sub(x, points) q = Mul(d, d) r = ReduceSum <keepdims = 0> (q, last)"
 BODIES = {
